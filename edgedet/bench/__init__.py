@@ -1,0 +1,1 @@
+"""Latency and frame rate on this machine."""

@@ -1,0 +1,1 @@
+"""Labelled photos: readers, splits and rendered scenes."""

@@ -1,0 +1,95 @@
+"""Measuring, once and on the float graph, the range of every tensor that INT8 may round."""
+
+from __future__ import annotations
+
+import math
+from typing import Callable, Sequence
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from edgedet.export.graph import GraphEditor
+from edgedet.export.images import LoadImage
+from edgedet.export.passes.deform import LOWERED
+from edgedet.export.passes.quantize import Ranges
+from edgedet.runtime.backends.onnx_runtime import OnnxRuntime
+from edgedet.runtime.pipeline import Pipeline
+from edgedet.settings import ModelSettings
+
+# Of the images' extremes, so that one odd image cannot coarsen every other.
+_PERCENTILE = 90
+# SiLU is within 0.003 of zero below this, so lower inputs need no steps of their own.
+_SILU_FLOOR = -8.0
+
+
+def calibrate(
+    model: onnx.ModelProto, settings: ModelSettings, images: Sequence[LoadImage]
+) -> tuple[Ranges, int]:
+    """The ranges, and how many objects the model found. Inputs with none count only if all are."""
+    editor = GraphEditor(model)
+    names = _roundable(editor)
+    least_logit = math.log(settings.confidence / (1 - settings.confidence))
+    extremes, with_objects = [], []
+
+    def record(outputs: Sequence[np.ndarray], tensors: Sequence[np.ndarray]) -> None:
+        extremes.append([(tensor.min(), tensor.max()) for tensor in tensors])
+        with_objects.append(any(logits.max() >= least_logit for logits in outputs[::2]))
+
+    objects = observe(model, settings, images, names, record)
+    table = np.array(extremes)[with_objects if any(with_objects) else slice(None)]
+    lows = np.percentile(table[..., 0], 100 - _PERCENTILE, axis=0, method="lower")
+    highs = np.percentile(table[..., 1], _PERCENTILE, axis=0, method="higher")
+    ranges = {
+        name: (max(low, _SILU_FLOOR) if _feeds_only_silu(editor, name) else low, high)
+        for name, low, high in zip(names, lows.tolist(), highs.tolist())
+    }
+    return ranges, objects
+
+
+def observe(
+    model: onnx.ModelProto,
+    settings: ModelSettings,
+    images: Sequence[LoadImage],
+    names: Sequence[str],
+    watch: Callable[[Sequence[np.ndarray], Sequence[np.ndarray]], None],
+) -> int:
+    """Show `watch` each input's outputs and named tensors. Returns the number of objects found.
+
+    Images are scaled and tiled as in prediction.
+    """
+    exposed = onnx.ModelProto()
+    exposed.CopyFrom(model)
+    count = len(exposed.graph.output)
+    exposed.graph.output.extend(
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names
+    )
+    session = OnnxRuntime(exposed.SerializeToString())
+
+    def network(pixels: np.ndarray) -> list[np.ndarray]:
+        tensors = session(pixels)
+        watch(tensors[:count], tensors[count:])
+        return tensors[:count]
+
+    detect = Pipeline(network, settings, confidence=settings.confidence)
+    return sum(len(detect(load())) for load in images)
+
+
+def _roundable(editor: GraphEditor) -> list[str]:
+    """Not the outputs, nor pooled gates or sampling offsets: those are cheap and sensitive."""
+    outputs = {output.name for output in editor.graph.output}
+    exact = outputs | {editor.producer[name].input[0] for name in outputs}
+    return [
+        name
+        for name, shape in editor.shapes().items()
+        if len(shape) == 4 and shape[2:] != (1, 1) and name not in exact and LOWERED not in name
+    ]
+
+
+def _feeds_only_silu(editor: GraphEditor, name: str) -> bool:
+    by_op = {node.op_type: node for node in editor.consumers[name]}
+    return (
+        len(editor.consumers[name]) == 2
+        and set(by_op) == {"Sigmoid", "Mul"}
+        and by_op["Sigmoid"].output[0] in by_op["Mul"].input
+    )

@@ -1,0 +1,32 @@
+"""The contract that every backend shares: BGR uint8 pixels in, raw NHWC tensors out."""
+
+from __future__ import annotations
+
+import onnx
+from onnx import TensorProto, helper
+
+from edgedet.export.graph import GraphEditor
+from edgedet.settings import ModelSettings
+
+INPUT = "pixels"
+
+
+def apply_contract(model: onnx.ModelProto, settings: ModelSettings) -> onnx.ModelProto:
+    """Scaling and channel order are folded into the first conv, so they cost nothing."""
+    editor = GraphEditor(model)
+    images = editor.graph.input.pop().name
+    shape = [1, *settings.size[::-1], 3]
+    editor.graph.input.append(helper.make_tensor_value_info(INPUT, TensorProto.UINT8, shape))
+    # TensorRT 8.5 takes uint8 only if a cast comes first.
+    as_float = editor.emit("Cast", [INPUT], "pixels_float", to=TensorProto.FLOAT)
+    editor.emit("Transpose", [as_float], images, perm=[0, 3, 1, 2])
+    (stem,) = editor.consumers[images]
+    stem.input[1] = editor.constant("stem_kernel", editor.value(stem.input[1])[:, ::-1] / 255)
+    for node in editor.nodes:
+        editor.keep(node)
+
+    names = [f"{kind}_{stride}" for stride in settings.strides for kind in ("logits", "boxes")]
+    for output, name in zip(editor.graph.output, names):
+        editor.emit("Transpose", [output.name], name, perm=[0, 2, 3, 1])
+        output.CopyFrom(helper.make_tensor_value_info(name, TensorProto.FLOAT, [None] * 4))
+    return editor.finish()

@@ -1,0 +1,105 @@
+"""INT8 as Q/DQ nodes for the CPU: uint8 activations, and int8 kernels scaled by channel."""
+
+from __future__ import annotations
+
+from typing import Dict, Tuple
+
+import numpy as np
+import onnx
+from onnx import NodeProto
+
+from edgedet.export.graph import GraphEditor
+
+Ranges = Dict[str, Tuple[float, float]]
+"""The lowest and highest value to represent, by tensor name."""
+
+_COMPUTING = {"Conv", "Add", "Mul", "Sigmoid", "Concat", "AveragePool"}
+_MOVING = {"MaxPool", "Resize", "Slice", "Split", "Reshape", "Transpose", "Gather"}
+_PIXEL_RANGE = (0.0, 255.0)
+# x86 without VNNI sums pairs of products in 16 bits, which larger weights would overflow.
+_LARGEST_WEIGHT = 64
+
+
+def steps(low: float, high: float) -> tuple[np.float32, int]:
+    """The scale and zero point that cover a range, and zero exactly."""
+    low, high = min(low, 0.0), max(high, 0.0)
+    scale = np.float32(max(high - low, 1e-6) / 255)
+    return scale, round(-low / float(scale))
+
+
+def quantize(model: onnx.ModelProto, ranges: Ranges) -> onnx.ModelProto:
+    """Nodes whose tensors have no range stay in float, and so do the graph's outputs."""
+    editor = GraphEditor(model)
+    integer, tensors = _plan(editor, ranges)
+    for node in editor.nodes:
+        if node.op_type == "Cast" and node.input[0] == editor.graph.input[0].name:
+            parameters = _parameters(editor, node.output[0], _PIXEL_RANGE)
+            editor.emit("DequantizeLinear", [node.input[0], *parameters], node.output[0])
+            continue
+        if node.op_type == "Conv" and node.output[0] in integer:
+            _quantize_kernel(editor, node, steps(*tensors[node.input[0]])[0])
+        editor.keep(node)
+        for position, name in enumerate(node.output):
+            if name in tensors:
+                exact = node.output[position] = f"{name}/float"
+                parameters = _parameters(editor, name, tensors[name])
+                rounded = editor.emit("QuantizeLinear", [exact, *parameters], f"{name}/uint8")
+                editor.emit("DequantizeLinear", [rounded, *parameters], name)
+    return editor.finish()
+
+
+def quantized_tensors(model: onnx.ModelProto, ranges: Ranges) -> Ranges:
+    """The tensors that `quantize` rounds, with the range that each gets."""
+    return _plan(GraphEditor(model), ranges)[1]
+
+
+def _plan(editor: GraphEditor, ranges: Ranges) -> tuple[set[str], Ranges]:
+    """The nodes to run in integers, by first output, and the tensors to round for them."""
+    integer: set[str] = set()
+    tensors = {editor.nodes[0].output[0]: _PIXEL_RANGE}
+    for node in editor.nodes:
+        if node.op_type in _MOVING and node.input[0] in tensors:
+            tensors.update(dict.fromkeys(node.output, tensors[node.input[0]]))
+        elif node.op_type in _COMPUTING:
+            inputs = node.input[:1] if node.op_type == "Conv" else node.input
+            touched = [*inputs, _after_relu(editor, node)]
+            if all(name in tensors or name in ranges for name in touched):
+                integer.add(node.output[0])
+                tensors.update({name: ranges[name] for name in touched if name not in tensors})
+    return integer, tensors
+
+
+def _after_relu(editor: GraphEditor, node: NodeProto) -> str:
+    """A ReLU costs nothing when its output is the one rounded, since uint8 clips at zero."""
+    consumers = editor.consumers[node.output[0]]
+    fuses = len(consumers) == 1 and consumers[0].op_type == "Relu"
+    return consumers[0].output[0] if fuses else node.output[0]
+
+
+def _parameters(editor: GraphEditor, name: str, limits: tuple[float, float]) -> list[str]:
+    scale, zero = steps(*limits)
+    return [
+        editor.constant(f"{name}/scale", scale),
+        editor.constant(f"{name}/zero", zero, np.uint8),
+    ]
+
+
+def _quantize_kernel(editor: GraphEditor, conv: NodeProto, input_scale: np.float32) -> None:
+    kernel = editor.value(conv.input[1])
+    bias = editor.value(conv.input[2]) if len(conv.input) > 2 else np.zeros(len(kernel))
+    scale = np.maximum(np.abs(kernel).max((1, 2, 3)) / _LARGEST_WEIGHT, 1e-12)
+    # A nearly dead channel would otherwise overflow its int32 bias.
+    scale = np.maximum(scale, np.abs(bias) / (input_scale * 2.0**30)).astype(np.float32)
+
+    def stored(role: str, values: np.ndarray, scale: np.ndarray, dtype: type) -> str:
+        name = f"{conv.output[0]}/{role}"
+        inputs = [
+            editor.constant(f"{name}/integers", np.rint(values.T / scale).T, dtype),
+            editor.constant(f"{name}/scale", scale),
+            editor.constant(f"{name}/zero", np.zeros(len(scale)), dtype),
+        ]
+        return editor.emit("DequantizeLinear", inputs, f"{name}/rounded", axis=0)
+
+    del conv.input[1:]
+    conv.input.append(stored("kernel", kernel, scale, np.int8))
+    conv.input.append(stored("bias", bias, scale * input_scale, np.int32))

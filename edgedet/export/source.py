@@ -1,0 +1,77 @@
+"""What an export starts from: an ONNX graph of free size, traced now or carried by a bundle."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+from edgedet.bundle import GRAPH, RANGES, SOURCE_GRAPH, Bundle, read_bundle
+from edgedet.errors import needs_extra
+from edgedet.export.passes.fold_norms import fold_norms
+from edgedet.export.passes.quantize import Ranges
+from edgedet.export.report import ParityReport
+from edgedet.locate import RUN_WEIGHTS, is_bundle
+from edgedet.run_record import RECORD, read_record
+from edgedet.runtime.pipeline import Network
+from edgedet.settings import ModelSettings
+
+
+@dataclass(frozen=True)
+class Source:
+    graph: onnx.ModelProto
+    settings: ModelSettings
+    pytorch: Network | None = None
+    dataset: Path | None = None
+    """What a run was trained on."""
+    ranges: Ranges | None = None
+    record: ParityReport | None = None
+
+
+def open_source(path: Path) -> Source:
+    if is_bundle(path):
+        bundle = read_bundle(path)
+        return Source(
+            _unpack_graph(bundle),
+            bundle.settings,
+            ranges=json.loads(bundle.members[RANGES]) if RANGES in bundle.members else None,
+            record=ParityReport.from_json(bundle.parity),
+        )
+    with needs_extra("train", f"Tracing {path}"):
+        from edgedet.models.tracing import trace_file
+    graph, model = trace_file(path)
+    in_run = path.name == RUN_WEIGHTS and (path.parent / RECORD).is_file()
+    return Source(
+        fold_norms(graph),
+        model.settings,
+        pytorch=model,
+        dataset=Path(read_record(path.parent)["data"]) if in_run else None,
+    )
+
+
+def pack_graph(source: onnx.ModelProto, deployed: bytes) -> bytes:
+    """The source graph for a bundle, less the weights that the deployed graph already holds."""
+    held = _weights(deployed)
+    packed = onnx.ModelProto()
+    packed.CopyFrom(source)
+    packed.graph.ClearField("initializer")
+    packed.graph.initializer.extend(
+        tensor for tensor in source.graph.initializer if held.get(tensor.name) != tensor
+    )
+    return packed.SerializeToString()
+
+
+def _unpack_graph(bundle: Bundle) -> onnx.ModelProto:
+    model = onnx.load_from_string(bundle.members[SOURCE_GRAPH])
+    missing = {name for node in model.graph.node for name in node.input}
+    missing -= {name for node in model.graph.node for name in node.output}
+    missing -= {tensor.name for tensor in model.graph.initializer}
+    held = _weights(bundle.members[GRAPH])
+    model.graph.initializer.extend(tensor for name, tensor in held.items() if name in missing)
+    return model
+
+
+def _weights(graph: bytes) -> dict[str, onnx.TensorProto]:
+    return {tensor.name: tensor for tensor in onnx.load_from_string(graph).graph.initializer}

@@ -1,0 +1,38 @@
+"""Scoring a model, as deployed, on a dataset."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import Any
+
+from edgedet.data.dataset import Dataset
+from edgedet.metrics.scores import SCORING_CONFIDENCE, score
+from edgedet.metrics.sods import small_object_score
+from edgedet.parallel import map_ahead
+from edgedet.progress import progress
+from edgedet.runtime.detector import Detector
+from edgedet.sources.images import read_image
+
+
+def evaluate(
+    model: str, dataset: Dataset, *, confidence: float | None = None, tile: bool | None = None
+) -> dict[str, Any]:
+    """Counts are taken at `confidence`, by default the model's own."""
+    floor = SCORING_CONFIDENCE if confidence is None else min(confidence, SCORING_CONFIDENCE)
+    with Detector(model, confidence=floor, tile=tile) as detector, progress("Scoring") as report:
+        photos = dataset.for_classes(detector.class_names).scored
+        results = []
+        for image in map_ahead(read_image, [photo.path for photo in photos]):
+            results.append(detector(image))
+            report(len(results) / len(photos), "")
+    confidence = detector.settings.confidence if confidence is None else confidence
+    scores = score(photos, results, confidence)
+    small = small_object_score(photos, results, confidence)
+    return {
+        "model": model,
+        "backend": detector.backend,
+        "numeric_precision": detector.precision,
+        **asdict(scores),
+        "sods": small.sods,
+        **asdict(small),
+    }

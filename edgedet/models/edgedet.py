@@ -1,0 +1,62 @@
+"""Our own family, shaped for latency: plain convs and ReLU, which every target fuses."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from edgedet.models.layers.conv import ConvNorm
+from edgedet.models.network import DetectionNetwork
+
+_STAGE_STRIDES = (8, 16, 32)
+
+
+class Residual(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.enter = ConvNorm(channels, channels, 3, activation=nn.ReLU)
+        self.leave = ConvNorm(channels, channels, 3, activation=nn.Identity)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x + self.leave(self.enter(x))).relu()
+
+
+class Network(DetectionNetwork):
+    """Predicts at the finest `levels` of strides 8, 16 and 32."""
+
+    def __init__(
+        self, classes: int, *, stem_width: int, widths: Sequence[int], head_width: int, levels: int
+    ) -> None:
+        super().__init__(
+            classes,
+            strides=_STAGE_STRIDES[:levels],
+            class_width=head_width,
+            box_width=head_width,
+            box_bins=1,
+        )
+        self.stem = ConvNorm(3, stem_width, 4, 4, activation=nn.ReLU)
+        self.stages = nn.ModuleList(
+            nn.Sequential(ConvNorm(inputs, width, 3, 2, activation=nn.ReLU), Residual(width))
+            for inputs, width in zip([stem_width, *widths], widths)
+        )
+        self.laterals = nn.ModuleList(
+            ConvNorm(width, head_width, activation=nn.Identity) for width in widths
+        )
+        self.blends = nn.ModuleList(
+            ConvNorm(head_width, head_width, 3, activation=nn.ReLU) for _ in widths
+        )
+
+    def features(self, images: Tensor) -> list[tuple[Tensor, Tensor]]:
+        x = self.stem(images)
+        laterals = []
+        for stage, lateral in zip(self.stages, self.laterals):
+            x = stage(x)
+            laterals.append(lateral(x))
+        levels: list[Tensor] = []
+        for x, blend in zip(laterals[::-1], list(self.blends)[::-1]):
+            if levels:
+                x = x + functional.interpolate(levels[0], scale_factor=2.0)
+            levels.insert(0, blend(x.relu()))
+        return [(x, x) for x in levels[: len(self.strides)]]

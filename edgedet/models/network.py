@@ -1,0 +1,66 @@
+"""What every detection network offers to training and export."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+_PRIOR_CONFIDENCE = 0.004
+_PRIOR_DISTANCE = 2.0
+
+
+class DetectionNetwork(nn.Module):
+    """From RGB images in 0..1 to each level's class logits and box terms, in turn, as NCHW.
+
+    Box terms give the distances from a cell's centre to the left, top, right and bottom
+    sides, in strides. A family implements `features`; the last 1x1 convs live here.
+    """
+
+    def __init__(
+        self,
+        classes: int,
+        *,
+        strides: Sequence[int],
+        class_width: int,
+        box_width: int,
+        box_bins: int,
+    ) -> None:
+        super().__init__()
+        self.strides = tuple(strides)
+        self.box_bins = box_bins
+        self.class_outputs = nn.ModuleList(nn.Conv2d(class_width, classes, 1) for _ in strides)
+        self.box_outputs = nn.ModuleList(nn.Conv2d(box_width, 4 * box_bins, 1) for _ in strides)
+        box_prior = torch.tensor([_PRIOR_DISTANCE])
+        if box_bins > 1:
+            # A fixed parameter, not a buffer, because published model sizes count it.
+            self.bin_distances = nn.Parameter(torch.arange(box_bins).float(), requires_grad=False)
+            box_prior = -self.bin_distances.detach() / _PRIOR_DISTANCE
+        with torch.no_grad():
+            for conv in self.class_outputs:
+                conv.get_parameter("bias").fill_(math.log(_PRIOR_CONFIDENCE))
+            for conv in self.box_outputs:
+                conv.get_parameter("bias").copy_(box_prior.repeat(4))
+
+    def features(self, images: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """For each level, the features for classes and those for boxes."""
+        raise NotImplementedError
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        outputs = []
+        for level, (for_classes, for_boxes) in enumerate(self.features(images)):
+            outputs += [self.class_outputs[level](for_classes), self.box_outputs[level](for_boxes)]
+        return outputs
+
+    def distances(self, terms: Tensor) -> Tensor:
+        """The four distances that box terms on the last axis stand for."""
+        if self.box_bins == 1:
+            return terms
+        return terms.unflatten(-1, (4, self.box_bins)).softmax(-1) @ self.bin_distances
+
+
+def network_input(pixels: Tensor) -> Tensor:
+    """From BGR uint8 (batch, height, width, 3) to what a network takes."""
+    return pixels.flip(3).permute(0, 3, 1, 2) / 255

@@ -1,0 +1,29 @@
+"""Overlapping work on threads, for steps such as decoding that release the interpreter's lock."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Callable, Generator, Iterable, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Each thread may hold a 45 MP photo several times over.
+_MOST_THREADS = 4
+
+
+def map_ahead(
+    work: Callable[[Item], Result], items: Iterable[Item]
+) -> Generator[Result, None, None]:
+    """Like `map`, but a few items ahead. Unlike `Executor.map`, it keeps memory bounded."""
+    threads = min(os.cpu_count() or 1, _MOST_THREADS)
+    pending: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

@@ -1,0 +1,1 @@
+"""Detecting in many files, and writing the results."""

@@ -1,0 +1,80 @@
+"""The output folder of a prediction, filled so that a failed run never costs an earlier one."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections import Counter
+from pathlib import Path
+from typing import Sequence
+
+import numpy as np
+
+from edgedet.errors import EdgedetError
+from edgedet.predict.tables import Outcome, as_json, boxes_csv, counts_csv
+from edgedet.sources.images import encode_jpeg
+
+DRAWN = "drawn"
+_INCOMPLETE = "incomplete"
+_TABLES = {"detections.json": as_json, "detections.csv": boxes_csv, "counts.csv": counts_csv}
+
+
+def drawn_folders(output: Path) -> list[Path]:
+    return [(output / DRAWN).resolve(), (output / _INCOMPLETE / DRAWN).resolve()]
+
+
+class OutputFolder:
+    """Gathers files in a hidden folder, and moves them into place at the end."""
+
+    def __init__(self, path: Path, images: Sequence[Path]) -> None:
+        self._path = path
+        self._drawn_names = _drawn_names(images)
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            self._staging = Path(tempfile.mkdtemp(prefix=".partial-", dir=path))
+        except OSError as error:
+            raise EdgedetError(
+                f"Cannot write to {path}: {error.strerror}. Give -o a folder that can be written."
+            ) from error
+
+    def add_drawing(self, image: Path, drawing: np.ndarray) -> None:
+        self._stage(self._drawn_names[image], encode_jpeg(drawing))
+
+    def finish(self, outcomes: Sequence[Outcome], *, complete: bool) -> Path | None:
+        """Returns where the results went: beside the earlier ones if these are incomplete."""
+        try:
+            if all(outcome.found is None for outcome in outcomes):
+                return None
+            for name, table in _TABLES.items():
+                self._stage(Path(name), table(outcomes).encode(errors="backslashreplace"))
+            has_results = any((self._path / name).exists() for name in _TABLES)
+            destination = self._path / _INCOMPLETE if has_results and not complete else self._path
+            for file in [file for file in self._staging.rglob("*") if file.is_file()]:
+                target = destination / file.relative_to(self._staging)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                file.replace(target)
+            return destination
+        finally:
+            shutil.rmtree(self._staging, ignore_errors=True)
+
+    def _stage(self, name: Path, content: bytes) -> None:
+        (self._staging / name).parent.mkdir(parents=True, exist_ok=True)
+        (self._staging / name).write_bytes(content)
+
+
+def _drawn_names(images: Sequence[Path]) -> dict[Path, Path]:
+    """The photos' own names and subfolders, numbered where two would collide."""
+    absolute = [Path(os.path.abspath(image)) for image in images]  # noqa: PTH100 - keeps links
+    one_drive = len({path.anchor for path in absolute}) == 1
+    root = os.path.commonpath([path.parent for path in absolute]) if one_drive else None
+    names = {}
+    used: Counter[str] = Counter()
+    for image, path in zip(images, absolute):
+        name = (DRAWN / path.relative_to(root or path.anchor)).with_suffix(".jpg")
+        while used[str(name).casefold()]:
+            used[str(name).casefold()] += 1
+            name = name.with_name(f"{name.stem}-{used[str(name).casefold()]}.jpg")
+        used[str(name).casefold()] += 1
+        names[image] = name
+    return names

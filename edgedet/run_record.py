@@ -1,0 +1,25 @@
+"""The record of what a training run was asked to do, which export reads without torch."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+from edgedet.errors import EdgedetError
+from edgedet.files import check_format_version, read_text
+
+RECORD = "run.json"
+FORMAT_VERSION = 1
+
+
+def read_record(folder: Path) -> dict[str, Any]:
+    path = folder / RECORD
+    try:
+        record = json.loads(read_text(path))
+        check_format_version(path, record["format"], FORMAT_VERSION)
+    except (ValueError, KeyError, TypeError) as error:
+        raise EdgedetError(
+            f"{path} is damaged. Restore it, or copy the run's weights file elsewhere and use that."
+        ) from error
+    return record

@@ -1,0 +1,47 @@
+"""ONNX Runtime on the CPU."""
+
+from __future__ import annotations
+
+import os
+
+import numpy as np
+import onnxruntime
+
+from edgedet.errors import EdgedetError
+
+_FATAL_ONLY = 4
+
+
+class OnnxRuntime:
+    name = "onnxruntime"
+
+    def __init__(self, graph: bytes, threads: int | None = None) -> None:
+        onnxruntime.disable_telemetry_events()  # in case the host program imported it first
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = _FATAL_ONLY  # errors arrive as exceptions
+        options.intra_op_num_threads = threads or _threads_if_confined()
+        # Idle workers would otherwise spin, burning power and starving the host's own work.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        try:
+            self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        except Exception as error:  # its errors share no narrower base class
+            raise EdgedetError(
+                f"ONNX Runtime {onnxruntime.__version__} cannot load the graph: {error}. "
+                "Upgrade onnxruntime, or export the model again."
+            ) from error
+        self._input = self._session.get_inputs()[0].name
+        self._outputs = [output.name for output in self._session.get_outputs()]
+
+    def __call__(self, pixels: np.ndarray) -> list[np.ndarray]:
+        try:
+            return self._session.run(self._outputs, {self._input: pixels})
+        except Exception as error:
+            raise EdgedetError(
+                f"ONNX Runtime failed on this frame: {error}. Free memory, or export again."
+            ) from error
+
+
+def _threads_if_confined() -> int:
+    """Left alone (0), ONNX Runtime takes every physical core, even those barred to this process."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
+    return 0 if allowed == os.cpu_count() else allowed

@@ -1,0 +1,119 @@
+"""The class that onboard code embeds."""
+
+from __future__ import annotations
+
+import os
+import threading
+from dataclasses import replace
+from typing import Iterable, Sequence
+
+import numpy as np
+
+from edgedet.bundle import Bundle, read_bundle
+from edgedet.errors import EdgedetError, choices_hint, needs_extra
+from edgedet.locate import is_bundle, locate
+from edgedet.runtime.backends import open_backend
+from edgedet.runtime.detections import Detections
+from edgedet.runtime.pipeline import Pipeline, StageSeconds
+from edgedet.runtime.selftest import run_self_test
+from edgedet.sources.images import Frame, as_bgr
+
+
+class Detector:
+    """Finds objects in frames. Threads may share one; their calls take turns.
+
+    >>> with Detector("edgedet-n.wheat") as detector:
+    ...     len(detector(np.zeros((480, 640, 3), np.uint8)))
+    0
+
+    Args:
+        model: A bundle or shipped weights. With torch, also a run or an Ultralytics `.pt`.
+        confidence: The least confidence to report. Default: the model's own.
+        classes: The names of the classes to report. Default: all.
+        tile: Whether to cut frames into tiles. Default: those too large to shrink.
+        device: "cpu".
+        threads: CPU threads for the network. Default: one for each core.
+        max_detections: A cap for each frame, flagged in `Detections.capped`. Default: none.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        confidence: float | None = None,
+        classes: Iterable[str] | None = None,
+        tile: bool | None = None,
+        device: str | None = None,
+        threads: int | None = None,
+        max_detections: int | None = None,
+    ) -> None:
+        if confidence is not None and not 0 <= confidence <= 1:
+            raise EdgedetError(f"The confidence is {confidence}. Give one from 0 to 1.")
+        for name, count in (("threads", threads), ("max_detections", max_detections)):
+            if count is not None and count < 1:
+                raise EdgedetError(f"{name} is {count}. Give 1 or more, or leave it out.")
+        bundle = _open_bundle(model)
+        try:
+            network = open_backend(bundle, device, threads)
+            run_self_test(network, bundle)
+        except EdgedetError as error:
+            raise EdgedetError(f"{os.fspath(model)}: {error}") from error
+
+        self.settings = bundle.settings
+        self.class_names = bundle.settings.class_names
+        self.precision = bundle.precision
+        self.backend = network.name
+        self.confidence = bundle.settings.confidence if confidence is None else confidence
+        self._wanted = None if classes is None else _class_mask(classes, self.class_names)
+        self._max_detections = max_detections
+        self._lock = threading.Lock()
+        self._pipeline: Pipeline | None = Pipeline(
+            network, self.settings, confidence=self.confidence, tile=tile, backend=self.backend
+        )
+
+    def __call__(self, frame: Frame, *, color: str = "bgr") -> Detections:
+        """Detect in a uint8 array (BGR unless `color="rgb"`), a PIL image or an image file."""
+        return self.timed(frame, color=color)[0]
+
+    def timed(self, frame: Frame, *, color: str = "bgr") -> tuple[Detections, StageSeconds]:
+        """The detections, with the time that each stage took."""
+        image = as_bgr(frame, color)
+        with self._lock:
+            if self._pipeline is None:
+                raise EdgedetError("This Detector is closed. Make a new one.")
+            found, seconds = self._pipeline(image), self._pipeline.last_seconds
+        if self._wanted is not None:
+            found = found[self._wanted[found.class_id]]
+        if self._max_detections is not None and len(found) > self._max_detections:
+            found = replace(found[: self._max_detections], capped=True)
+        return found, seconds
+
+    def close(self) -> None:
+        with self._lock:
+            self._pipeline = None
+
+    def __enter__(self) -> Detector:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def _open_bundle(model: str | os.PathLike[str]) -> Bundle:
+    path = locate(model)
+    if is_bundle(path):
+        return read_bundle(path)
+    with needs_extra("train", f"Opening {path}, which is not a bundle,"):
+        from edgedet.export.exporter import float_bundle
+    return float_bundle(path)
+
+
+def _class_mask(wanted: Iterable[str], class_names: Sequence[str]) -> np.ndarray:
+    names = [wanted] if isinstance(wanted, str) else list(wanted)
+    if not names:
+        raise EdgedetError("classes is empty, so nothing could be found. Leave it out for all.")
+    for name in names:
+        if name not in class_names:
+            hint = choices_hint(str(name), class_names)
+            raise EdgedetError(f"The model has no class {name!r}. {hint}")
+    return np.isin(class_names, names)

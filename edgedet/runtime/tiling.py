@@ -1,0 +1,103 @@
+"""Detecting in frames too large to shrink: overlapping tiles, merged across their seams."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Callable, NamedTuple
+
+import numpy as np
+
+from edgedet.boxes import iou, overlapping_pairs
+from edgedet.runtime.decode import Candidates
+from edgedet.runtime.letterbox import fitting_scale
+
+_OVERLAP = 0.25
+# Shares of a tile's side: two tiles never place one object in quite the same spot.
+_OWNERSHIP_SLACK = 0.02
+_EDGE_SLACK = 0.01
+_SAME_OBJECT_IOU = 0.5
+
+
+class _Span(NamedTuple):
+    """A tile along one axis, and the part in which it answers for an object's centre."""
+
+    start: int
+    end: int
+    owns_from: float
+    owns_to: float
+
+
+def needs_tiles(frame_size: tuple[int, int], size: tuple[int, int], scale: float | None) -> bool:
+    """Whether fitting the frame whole would show objects at under half their trained size."""
+    return scale is not None and fitting_scale(frame_size, size) < scale / 2
+
+
+def detect_in_tiles(
+    frame: np.ndarray, tile_size: tuple[int, int], detect: Callable[[np.ndarray], Candidates]
+) -> tuple[Candidates, int]:
+    """The frame's objects, and the number of tiles used."""
+    height, width = frame.shape[:2]
+    tiles = list(itertools.product(_spans(width, tile_size[0]), _spans(height, tile_size[1])))
+    whole = detect(frame)
+    if len(tiles) == 1:
+        return whole, 1
+    parts, windows = [], []
+    for x, y in tiles:
+        found = detect(frame[y.start : y.end, x.start : x.end])
+        found = found._replace(xyxy=found.xyxy + np.array([x.start, y.start] * 2, np.float32))
+        centres = (found.xyxy[:, :2] + found.xyxy[:, 2:]) / 2
+        owned = (centres >= (x.owns_from, y.owns_from)) & (centres <= (x.owns_to, y.owns_to))
+        parts.append(found.take(owned.all(1)))
+        windows.append((x.start, y.start, x.end, y.end))
+    # The whole-frame pass is too coarse to trust for anything that tiles can hold.
+    sides = whole.xyxy[:, 2:] - whole.xyxy[:, :2]
+    parts.append(whole.take((sides > np.array(tile_size) / 2).any(1)))
+    windows.append((0, 0, width, height))
+
+    window = np.repeat(np.array(windows, np.float32), [len(part.xyxy) for part in parts], axis=0)
+    pieces = Candidates.join(parts)
+    at_edge = np.abs(pieces.xyxy - window) < _EDGE_SLACK * min(tile_size)
+    cut = (at_edge & (window != windows[-1])).any(1)
+    return _merge(pieces, _group_by_object(pieces, window), cut), len(tiles)
+
+
+def _spans(length: int, side: int) -> list[_Span]:
+    side = min(side, length)
+    count = 1 + math.ceil((length - side) / (side * (1 - _OVERLAP)))
+    starts = np.linspace(0, length - side, count).round().astype(int).tolist()
+    seams = [0, *((left + side + right) / 2 for left, right in zip(starts, starts[1:])), length]
+    slack = _OWNERSHIP_SLACK * side
+    return [
+        _Span(start, start + side, before - slack, after + slack)
+        for start, before, after in zip(starts, seams, seams[1:])
+    ]
+
+
+def _group_by_object(pieces: Candidates, window: np.ndarray) -> np.ndarray:
+    """Label boxes alike when two tiles drew them alike in the ground that both see."""
+    first, second, _ = overlapping_pairs(pieces.xyxy, pieces.xyxy, 1e-3)
+    low = np.tile(np.maximum(window[first, :2], window[second, :2]), 2)
+    high = np.tile(np.minimum(window[first, 2:], window[second, 2:]), 2)
+    agreement = iou(pieces.xyxy[first].clip(low, high), pieces.xyxy[second].clip(low, high))
+    same = (
+        (agreement > _SAME_OBJECT_IOU)
+        & (pieces.class_id[first] == pieces.class_id[second])
+        & (window[first] != window[second]).any(1)
+    )
+    first, second = first[same], second[same]
+    group = np.arange(len(window))
+    while (group[first] != group[second]).any():
+        np.minimum.at(group, first, group[second])
+    return group
+
+
+def _merge(pieces: Candidates, group: np.ndarray, cut: np.ndarray) -> Candidates:
+    """Each object's most confident uncut box, or else the union of its pieces."""
+    union = pieces.xyxy.copy()
+    np.minimum.at(union[:, :2], group, pieces.xyxy[:, :2])
+    np.maximum.at(union[:, 2:], group, pieces.xyxy[:, 2:])
+    merged = pieces._replace(xyxy=np.where(cut[:, None], union[group], pieces.xyxy))
+    by_merit = np.lexsort((-pieces.confidence, cut))
+    best = by_merit[np.unique(group[by_merit], return_index=True)[1]]
+    return merged.take(best[np.argsort(-pieces.confidence[best], kind="stable")])

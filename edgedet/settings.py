@@ -1,0 +1,58 @@
+"""What travels with a model's weights, so that every stage treats it alike."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any, Mapping
+
+from edgedet.errors import EdgedetError
+
+SIZE_STEP = 32
+LARGEST_SIZE = 4096
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    architecture: str
+    class_names: tuple[str, ...]
+    licence: str
+    size: tuple[int, int]
+    """Network input, width first."""
+    scale: float | None
+    """Network pixels per photo pixel in training; unknown for an imported model."""
+    strides: tuple[int, ...]
+    box_bins: int
+    """Terms for each side of a box: 1 is a distance, more are logits over distances."""
+    confidence: float
+    nms_overlap: float
+    average_boxes: bool
+
+    def __post_init__(self) -> None:
+        check_size(self.size)
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> ModelSettings:
+        values: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in fields.items()
+        }
+        return cls(**values)
+
+
+def check_size(size: tuple[int, int]) -> None:
+    if any(side % SIZE_STEP or not 2 * SIZE_STEP <= side <= LARGEST_SIZE for side in size):
+        raise EdgedetError(
+            f"The input size {size[0]}x{size[1]} cannot be used. Give sides that are multiples of "
+            f"{SIZE_STEP} from {2 * SIZE_STEP} to {LARGEST_SIZE}, such as 512 or 640x384."
+        )
+
+
+def parse_size(text: str) -> tuple[int, int]:
+    """Read '640' or '640x384', width first."""
+    match = re.fullmatch(r"(\d+)(?:[xX](\d+))?", text.strip())
+    if not match:
+        raise EdgedetError(f"'{text}' is not a size. Give one such as 512 or 640x384.")
+    size = int(match[1]), int(match[2] or match[1])
+    check_size(size)
+    return size

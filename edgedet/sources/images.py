@@ -1,0 +1,131 @@
+"""Photos from files, PIL images and arrays, as upright BGR uint8 arrays."""
+
+from __future__ import annotations
+
+import os
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Iterator, Union
+
+import cv2
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from edgedet.errors import EdgedetError
+from edgedet.files import unreadable
+
+Frame = Union[np.ndarray, Image.Image, str, "os.PathLike[str]"]
+
+IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp"})
+# Pillow would otherwise hand some formats, such as EPS, to outside programs.
+_FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
+_ORIENTATION_TAG = 0x0112
+_TO_BGR = {
+    (1, "bgr"): cv2.COLOR_GRAY2BGR,
+    (1, "rgb"): cv2.COLOR_GRAY2BGR,
+    (3, "rgb"): cv2.COLOR_RGB2BGR,
+    (4, "bgr"): cv2.COLOR_BGRA2BGR,
+    (4, "rgb"): cv2.COLOR_RGBA2BGR,
+}
+
+
+def list_images(folder: Path, *, recursive: bool = True) -> list[Path]:
+    """The images in a folder by name, without hidden ones such as macOS's `._` files."""
+    return sorted(
+        path
+        for path in (folder.rglob("*") if recursive else folder.glob("*"))
+        if path.suffix.lower() in IMAGE_SUFFIXES
+        and not path.is_dir()
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    )
+
+
+def images_at(source: Path) -> list[Path]:
+    """The file itself, or a folder's images, of which there must be some."""
+    if not source.exists():
+        raise EdgedetError(f"{source} does not exist. Give an image or a folder of images.")
+    paths = list_images(source) if source.is_dir() else [source]
+    if not paths:
+        raise EdgedetError(f"{source} holds no images. Give JPEG, PNG, BMP, TIFF or WebP files.")
+    return paths
+
+
+def read_image(path: Path) -> np.ndarray:
+    with _naming_faults(path), Image.open(path, formats=_FORMATS) as image:
+        return _from_pil(image)
+
+
+def read_size(path: Path) -> tuple[int, int]:
+    """The upright width and height, from the header alone."""
+    with _naming_faults(path), Image.open(path, formats=_FORMATS) as image:
+        # Pillow's TIFF reader reports the upright size itself.
+        on_its_side = image.format != "TIFF" and _orientation(image) in (5, 6, 7, 8)
+        return (image.height, image.width) if on_its_side else image.size
+
+
+def encode_jpeg(image: np.ndarray) -> bytes:
+    return cv2.imencode(".jpg", image, [cv2.IMWRITE_JPEG_QUALITY, 90])[1].tobytes()
+
+
+def as_bgr(frame: Frame, color: str = "bgr") -> np.ndarray:
+    """`color` is an array's channel order; files and PIL images know their own."""
+    if color not in ("bgr", "rgb"):
+        raise EdgedetError(f"color={color!r} is not a channel order. Give 'bgr' or 'rgb'.")
+    if isinstance(frame, np.ndarray):
+        return _from_array(frame, color)
+    if isinstance(frame, Image.Image):
+        with _naming_faults(Path(getattr(frame, "filename", "") or "The PIL image")):
+            return _from_pil(frame)
+    if isinstance(frame, (str, os.PathLike)):
+        return read_image(Path(frame))
+    given = "None, as after a failed read" if frame is None else f"a {type(frame).__name__}"
+    raise EdgedetError(f"The frame is {given}. Give a uint8 array, a PIL image or a path.")
+
+
+def _from_array(frame: np.ndarray, color: str) -> np.ndarray:
+    if frame.dtype != np.uint8:
+        raise EdgedetError(
+            f"The frame holds {frame.dtype} values. Scale it to 0..255 and convert it to uint8."
+        )
+    channels = frame.shape[2] if frame.ndim == 3 else 1
+    if frame.ndim not in (2, 3) or channels not in (1, 3, 4) or not frame.size:
+        raise EdgedetError(
+            f"The frame has shape {frame.shape}. Give one image as (height, width, 3)."
+        )
+    conversion = _TO_BGR.get((channels, color))
+    return frame if conversion is None else cv2.cvtColor(frame, conversion)
+
+
+def _orientation(image: Image.Image) -> int:
+    return image.getexif().get(_ORIENTATION_TAG, 1)
+
+
+def _from_pil(image: Image.Image) -> np.ndarray:
+    image.load()
+    if _orientation(image) != 1:
+        image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PNG"):
+        return _from_array((np.asarray(image) >> 8).astype(np.uint8), "bgr")
+    if image.mode in ("I", "F"):
+        raise ValueError("32-bit pixels have no fixed range")
+    if image.mode != "RGB":
+        image = image.convert("RGBA" if image.mode == "P" else image.mode).convert("RGB")
+    pixels = np.frombuffer(image.tobytes("raw", "BGR"), np.uint8)
+    return _from_array(pixels.reshape(image.height, image.width, 3), "bgr")
+
+
+@contextmanager
+def _naming_faults(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except Image.DecompressionBombError as error:
+        raise EdgedetError(f"{path} is too large. {error} Cut it into parts.") from error
+    except UnidentifiedImageError as error:
+        cause = "not a JPEG, PNG, BMP, TIFF or WebP image" if path.stat().st_size else "empty"
+        raise EdgedetError(f"{path} is {cause}. Copy or convert it again.") from error
+    except (OSError, SyntaxError, ValueError) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise unreadable(path, error) from error
+        raise EdgedetError(
+            f"{path} cannot be decoded: {error}. Copy it again, or save it as an 8-bit image."
+        ) from error

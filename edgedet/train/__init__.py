@@ -1,0 +1,1 @@
+"""Training on crops, on a CPU or with CUDA."""

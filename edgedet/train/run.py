@@ -1,0 +1,98 @@
+"""A training run's folder: what was asked, the best weights, and the state to resume from."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import filelock
+from torch import Tensor
+
+from edgedet.errors import EdgedetError
+from edgedet.files import write_atomically
+from edgedet.locate import RUN_WEIGHTS
+from edgedet.models.weights import load_tensors, save_tensors
+from edgedet.run_record import FORMAT_VERSION, RECORD, read_record
+
+
+@dataclass
+class Position:
+    """How far a run has come."""
+
+    step: int = 0
+    seconds: float = 0.0
+    history: list[dict[str, float]] = field(default_factory=list)
+    """A row for each validation."""
+
+    @property
+    def best(self) -> dict[str, float]:
+        """The latest of the validations with the highest AP50-95."""
+        return max(reversed(self.history), key=lambda row: row["map50_95"])
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.weights = path / RUN_WEIGHTS
+        self._checkpoint = path / "checkpoint.safetensors"
+
+    @contextmanager
+    def claimed(self, request: dict[str, Any]) -> Iterator[None]:
+        """Hold the folder for `request`, refusing one that has other work in it."""
+        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout as error:
+            raise EdgedetError(
+                f"Another process is training in {self.path}. Wait, or choose another -o folder."
+            ) from error
+        except OSError as error:
+            raise EdgedetError(
+                f"Cannot train in {self.path}: {error.strerror}. Choose another -o folder."
+            ) from error
+        try:
+            self._check_holds_only(request)
+            record = {"format": FORMAT_VERSION, **request}
+            write_atomically(self.path / RECORD, json.dumps(record, indent=2).encode())
+            yield
+        finally:
+            lock.release()
+
+    def save(self, tensors: dict[str, Tensor], position: Position) -> None:
+        save_tensors(self._checkpoint, tensors, {"position": asdict(position)})
+        if position.history:
+            rows: list[Iterable[object]] = [
+                position.history[0].keys(),
+                *(row.values() for row in position.history),
+            ]
+            table = "".join(",".join(map(str, row)) + "\n" for row in rows)
+            write_atomically(self.path / "history.csv", table.encode())
+
+    def load(self) -> tuple[dict[str, Tensor], Position] | None:
+        if not self._checkpoint.exists():
+            return None
+        tensors, fields = load_tensors(self._checkpoint)
+        return tensors, Position(**fields["position"])
+
+    def _check_holds_only(self, request: dict[str, Any]) -> None:
+        if not self._checkpoint.exists():
+            ours = (self.weights, self.path / "history.csv")
+            if any(path.exists() for path in ours):
+                raise EdgedetError(
+                    f"{self.path} holds results but no checkpoint to resume from. "
+                    "Choose another -o folder."
+                )
+            return
+        record = read_record(self.path)
+        # The data may move, so long as its labels stay the same.
+        changed = [name for name in request if name != "data" and record.get(name) != request[name]]
+        if changed:
+            raise EdgedetError(
+                f"{self.path} holds a run with other {' and '.join(changed)}. "
+                "Repeat its command to resume it, or choose another -o folder."
+            )

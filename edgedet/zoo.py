@@ -1,0 +1,35 @@
+"""The zoo's folders: each model's description, recipes and shipped weights."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from edgedet.errors import EdgedetError, choices_hint
+
+_PACKAGE = Path(__file__).parent
+# A wheel carries the checkout's models/ and export/ folders inside the package.
+DATA_ROOT = _PACKAGE / "_data" if (_PACKAGE / "_data").is_dir() else _PACKAGE.parent
+_MODELS = DATA_ROOT / "models"
+
+DEFAULT_MODEL = "lsm-yolo.wheat"
+
+
+def architectures() -> list[str]:
+    return sorted(path.parent.name for path in _MODELS.glob("*/model.yaml"))
+
+
+def description(architecture: str) -> dict[str, Any]:
+    import yaml  # not needed for detecting, where start-up time counts
+
+    if architecture not in architectures():
+        hint = choices_hint(architecture, architectures())
+        raise EdgedetError(f"There is no model called '{architecture}'. {hint}")
+    return yaml.safe_load((_MODELS / architecture / "model.yaml").read_text(encoding="utf-8"))
+
+
+def shipped_weights() -> dict[str, Path]:
+    """Weights by name, such as 'lsm-yolo.wheat'. Each has its CPU bundle beside it."""
+    return {
+        f"{path.parent.name}.{path.stem}": path for path in sorted(_MODELS.glob("*/*.safetensors"))
+    }

@@ -1,0 +1,144 @@
+"""Bundles, weights and checkpoints that are missing, damaged, newer or hostile."""
+
+import json
+import os
+import zipfile
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support import random_model
+
+from edgedet import Detector, EdgedetError
+from edgedet import bundle as bundles
+from edgedet.bundle import read_bundle, write_bundle
+from edgedet.files import write_atomically
+from edgedet.locate import locate
+from edgedet.models import weights as weights_files
+from edgedet.models.weights import load_weights, save_weights
+
+BUNDLE = locate("edgedet-n.wheat")
+WEIGHTS = locate("edgedet-n.wheat", trainable=True)
+
+
+def rezipped(path, change):
+    with zipfile.ZipFile(BUNDLE) as old, zipfile.ZipFile(path, "w") as new:
+        for name in old.namelist():
+            content = change(name, old.read(name))
+            if content is not None:
+                new.writestr(name, content)
+    return path
+
+
+@pytest.mark.parametrize("suffix", [".edgedet", ".safetensors", ".pt"])
+@pytest.mark.parametrize("damage", ["missing", "empty", "cut", "text"])
+def test_a_bad_model_file_is_named(cli, tmp_path, fields, suffix, damage):
+    torch.save({"model": torch.zeros(1000)}, tmp_path / "whole.pt")
+    whole = {".edgedet": BUNDLE, ".safetensors": WEIGHTS, ".pt": tmp_path / "whole.pt"}[suffix]
+    contents = {"empty": b"", "cut": whole.read_bytes()[:-100], "text": b"<html>404</html>"}
+    if damage in contents:
+        (tmp_path / f"bad{suffix}").write_bytes(contents[damage])
+    remedy = "Check the path" if damage == "missing" else "again"
+    assert cli("predict", f"bad{suffix}", fields).failed_with(f"bad{suffix}", remedy)
+    assert cli("export", f"bad{suffix}").failed_with(f"bad{suffix}", remedy)
+
+
+@pytest.mark.parametrize("member", zipfile.ZipFile(BUNDLE).namelist())
+@pytest.mark.parametrize("removed", [False, True], ids=["changed", "removed"])
+def test_every_member_is_checked(tmp_path, member, removed):
+    def spoil(name, content):
+        return content if name != member else None if removed else content + b" "
+
+    with pytest.raises(EdgedetError, match=r"bad\.edgedet is empty, damaged"):
+        read_bundle(rezipped(tmp_path / "bad.edgedet", spoil))
+
+
+@given(
+    st.one_of(st.integers(0, 600), st.integers(-600, -1), st.integers(0, 10**6)),
+    st.integers(1, 255),
+)
+def test_a_changed_byte_is_caught_or_harmless(tmp_path_factory, position, bits):
+    for original, read in ((BUNDLE, read_bundle), (WEIGHTS, lambda p: load_weights(p).settings)):
+        content = bytearray(original.read_bytes())
+        content[position] ^= bits
+        path = tmp_path_factory.getbasetemp() / f"flipped{original.suffix}"
+        path.write_bytes(content)
+        try:
+            opened = read(path)
+        except EdgedetError as error:
+            assert path.name in str(error)
+        else:
+            assert original == BUNDLE, "weights have no byte to spare"
+            assert opened == read(original)
+
+
+def test_an_oversized_bundle_is_refused_unread(tmp_path):
+    with zipfile.ZipFile(tmp_path / "many.edgedet", "w") as archive:
+        for number in range(65):
+            archive.writestr(str(number), "")
+    with pytest.raises(EdgedetError, match="over 64 files"):
+        read_bundle(tmp_path / "many.edgedet")
+
+
+def test_newer_formats_ask_for_an_upgrade(tmp_path, monkeypatch):
+    bundle, model = read_bundle(BUNDLE), load_weights(WEIGHTS)
+    with monkeypatch.context() as patch:
+        patch.setattr(bundles, "FORMAT_VERSION", 2)
+        patch.setattr(weights_files, "FORMAT_VERSION", 2)
+        write_bundle(tmp_path / "new.edgedet", bundle)
+        save_weights(tmp_path / "new.safetensors", model)
+    for name in ("new.edgedet", "new.safetensors"):
+        with pytest.raises(EdgedetError, match=f"{name} is in format version 2.*Upgrade"):
+            Detector(tmp_path / name)
+
+
+def test_a_backend_that_computes_something_else_fails_the_self_test(tmp_path):
+    bundle = read_bundle(BUNDLE)
+    others = [sample[::-1] for sample in json.loads(bundle.members[bundles.SELF_TEST_OUTPUT])]
+    members = {**bundle.members, bundles.SELF_TEST_OUTPUT: json.dumps(others).encode()}
+    write_bundle(tmp_path / "odd.edgedet", replace(bundle, members=members))
+    with pytest.raises(EdgedetError, match=r"odd\.edgedet: The self-test failed"):
+        Detector(tmp_path / "odd.edgedet")
+
+
+def test_weights_survive_saving(tmp_path):
+    model, pixels = random_model("lsm-yolo"), np.full((1, 64, 64, 3), 99, np.uint8)
+    model.network.half().float()
+    save_weights(tmp_path / "a.safetensors", model)
+    loaded = load_weights(tmp_path / "a.safetensors")
+    assert (loaded.settings, loaded.options) == (model.settings, model.options)
+    assert all(map(np.array_equal, loaded(pixels), model(pixels)))
+
+
+def test_a_checkpoints_pickle_is_never_run(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "sprung"),)
+
+    torch.save({"model": Trap()}, tmp_path / "trap.pt")
+    with pytest.raises(EdgedetError, match=r"trap\.pt asks to run .*mkdir"):
+        Detector(tmp_path / "trap.pt")
+    assert not (tmp_path / "sprung").exists()
+
+
+@pytest.mark.parametrize(
+    "content", [{"model": torch.nn.Conv2d(1, 1, 1)}, {"a": torch.ones(1)}, [1]]
+)
+def test_other_pytorch_files_are_refused(tmp_path, content):
+    torch.save(content, tmp_path / "other.pt")
+    with pytest.raises(EdgedetError, match=r"other\.pt is not a YOLO11n"):
+        Detector(tmp_path / "other.pt")
+
+
+def test_a_full_disk_leaves_the_earlier_file(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    write_atomically(tmp_path / "kept", b"earlier")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(EdgedetError, match="kept: No space left"):
+        write_atomically(tmp_path / "kept", b"later")
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"earlier"]

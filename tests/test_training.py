@@ -1,0 +1,231 @@
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from support import painted, photo, random_boxes
+
+from edgedet import Detector, EdgedetError, zoo
+from edgedet.data.dataset import Photo
+from edgedet.data.formats import read_dataset
+from edgedet.locate import locate
+from edgedet.models.layers.deform import DeformConvNorm
+from edgedet.models.registry import build
+from edgedet.models.weights import load_tensors, load_weights
+from edgedet.runtime.tiling import needs_tiles
+from edgedet.train.assign import assign
+from edgedet.train.augment import random_crop
+from edgedet.train.batches import Batch, CropBatches
+from edgedet.train.budget import Budget
+from edgedet.train.learner import Learner
+from edgedet.train.loss import generalised_iou_loss
+from edgedet.train.recipe import Recipe
+from edgedet.train.scale import choose_geometry
+from edgedet.train.start import prepare
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(scope="module")
+def squares(tmp_path_factory):
+    """Small photos of blue and red squares, which a network learns in seconds."""
+    folder, random = tmp_path_factory.mktemp("squares"), np.random.default_rng(0)
+    (folder / "classes.txt").write_text("blue\nred\n")
+    for number in range(14):
+        image, lines = random.integers(0, 70, (96, 96, 3), np.uint8), []
+        for class_id, left in zip(random.permutation(2), (0, 48)):
+            x, y, side = (
+                left + random.integers(0, 16),
+                random.integers(0, 64),
+                random.integers(22, 32),
+            )
+            image[y : y + side, x : x + side, 2 - 2 * class_id] = 230
+            box = np.array([x + side / 2, y + side / 2, side, side]) / 96
+            lines.append(" ".join(map(str, [class_id, *box])))
+        Image.fromarray(image).save(folder / f"{number}.png")
+        (folder / f"{number}.txt").write_text("\n".join(lines))
+    return folder
+
+
+def training(squares, *budget, model="edgedet-n", output="run"):
+    return ["train", model, "--data", squares, "--size", 96, "-o", output, *budget]
+
+
+def test_a_new_model_learns_exports_and_predicts(cli, tmp_path, squares):
+    run = cli(*training(squares, "--epochs", 30))
+    assert "12 training, 2 validation" in run.err
+    assert sorted(path.name for path in (tmp_path / "run").glob("[!.]*")) == [
+        "checkpoint.safetensors",
+        "history.csv",
+        "run.json",
+        "weights.safetensors",
+    ]
+    assert not (tmp_path / "run/.edgedet-cache").exists()
+    assert "on 7 images" in cli("export", "run").out, "checked on the run's own dataset"
+    scores = cli("eval", "run-cpu.edgedet", "--data", squares, "--json").json
+    assert scores["map50"] > 0.9
+    assert list(scores["per_class"]) == ["blue", "red"]
+    assert Detector(tmp_path / "run").class_names == ("blue", "red")
+
+
+@pytest.mark.parametrize("architecture", zoo.architectures())
+def test_every_network_learns_and_deformable_convs_are_released(architecture, squares, tmp_path):
+    photos, recipe = read_dataset(squares).train, Recipe(batch_size=4)
+    geometry = choose_geometry(photos, (96, 96), may_grow=False)
+    batch = CropBatches(photos, geometry, recipe, tmp_path, 0)[0]
+    torch.manual_seed(0)
+    learner = Learner(build(architecture, 2), recipe, CPU)
+    deformable = [m for m in learner.network.modules() if isinstance(m, DeformConvNorm)]
+    losses = [learner.learn(batch, step, step / 30) for step in range(15)]
+    assert all(layer.is_untrained() for layer in deformable)
+    losses += [learner.learn(batch, step, step / 30) for step in range(15, 30)]
+    assert not any(layer.is_untrained() for layer in deformable)
+    assert losses[-1] < 0.7 * losses[0]
+    empty = Batch(batch.pixels, *(tensor[:0] for tensor in batch[1:]))
+    assert np.isfinite(learner.learn(empty, 30, 0.99))
+
+
+def test_an_interrupted_run_resumes_to_the_very_same_weights(cli, tmp_path, squares, monkeypatch):
+    assert cli(*training(squares, "--epochs", 3, output="whole")).code == 0
+    learn = Learner.learn
+
+    def interrupted(self, batch, step, progress):
+        if step == 7:
+            raise KeyboardInterrupt
+        return learn(self, batch, step, progress)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Learner, "learn", interrupted)
+        assert cli(*training(squares, "--epochs", 3)).code != 0
+    assert "at step 0." not in cli(*training(squares, "--epochs", 3)).err
+    whole, resumed = (
+        load_tensors(tmp_path / name / "checkpoint.safetensors") for name in ("whole", "run")
+    )
+    assert resumed[1]["position"]["step"] == 12
+    torch.testing.assert_close(resumed[0], whole[0], atol=0, rtol=0)
+
+
+@pytest.mark.slow
+def test_a_killed_run_resumes_and_is_locked_while_it_lives(cli, tmp_path, squares):
+    command = [sys.executable, "-m", "edgedet", *map(str, training(squares, "--epochs", 60))]
+    with subprocess.Popen(command, cwd=tmp_path) as process:
+        while not (tmp_path / "run/history.csv").exists() and process.poll() is None:
+            time.sleep(0.05)
+        process.send_signal(signal.SIGSTOP)
+        second = cli(*training(squares, "--epochs", 60))
+        process.kill()
+    assert second.failed_with("Another process")
+    run = cli(*training(squares, "--epochs", 60))
+    assert run.code == 0
+    assert "Resuming" in run.err
+    assert "at step 0." not in run.err
+
+
+def test_another_run_is_never_overwritten(cli, tmp_path, squares):
+    assert cli(*training(squares, "--time", "0.5s")).code == 0
+    weights = (tmp_path / "run/weights.safetensors").read_bytes()
+    assert cli(*training(squares, "--time", "0.5s")).code == 0
+    assert cli(*training(squares, "--epochs", 1, model="yolo11n")).failed_with("other model")
+    record = json.loads((tmp_path / "run/run.json").read_text())
+    assert record["model"] == "edgedet-n"
+    (tmp_path / "run/checkpoint.safetensors").write_bytes(b"")
+    assert cli(*training(squares, "--epochs", 1)).failed_with("checkpoint.safetensors")
+    (tmp_path / "run/checkpoint.safetensors").unlink()
+    assert cli(*training(squares, "--epochs", 1)).failed_with("no checkpoint")
+    assert (tmp_path / "run/weights.safetensors").read_bytes() == weights
+
+
+@pytest.mark.parametrize("name", zoo.shipped_weights())
+def test_fine_tuning_keeps_what_was_learnt_and_adds_classes(name, own_fields):
+    (own_fields / "data.yaml").write_text("names: [weed, wheat_head]")
+    model = prepare(name, read_dataset(own_fields), (512, 512), "default").model
+    pixels = np.random.default_rng(0).integers(0, 256, (1, 64, 64, 3), np.uint8)
+    model.network.eval()
+    before, after = load_weights(locate(name, trainable=True))(pixels), model(pixels)
+    assert model.settings.class_names == ("weed", "wheat_head")
+    np.testing.assert_allclose(after[0][..., 1:], before[0], atol=1e-4)
+    np.testing.assert_allclose(after[1], before[1], atol=1e-4)
+
+
+def test_fine_tuning_to_new_classes(cli, squares):
+    assert cli(*training(squares, "--epochs", 30, model="edgedet-n.wheat")).code == 0
+    assert cli("eval", "run", "--data", squares, "--json").json["map50"] > 0.9
+
+
+def test_small_objects_in_large_photos_keep_their_size(tmp_path):
+    corners = [(x, y) for x in range(300, 5400, 900) for y in range(300, 3600, 900)]
+    boxes = [(x, y, x + 30, y + 30) for x, y in corners]
+    Image.fromarray(painted((5472, 3648), boxes)).save(tmp_path / "large.jpg")
+    photos = [Photo.labelled(tmp_path / "large.jpg", (5472, 3648), boxes, [0] * len(boxes))]
+    geometry = choose_geometry(photos, (512, 512), may_grow=True)
+    assert geometry.size == (512, 512)
+    assert needs_tiles((5472, 3648), geometry.size, geometry.scale), "so prediction uses the scale"
+
+    batches = CropBatches(photos, geometry, Recipe(), tmp_path, 0)
+    xyxy = torch.cat([batches[step].xyxy for step in range(20)])
+    uncut = xyxy[((xyxy > 0) & (xyxy < geometry.crop)).all(1)]
+    assert len(uncut) > 160, "most crops hold an object, though the photo is nearly empty"
+    assert (uncut[:, 2:] - uncut[:, :2]).min() > 12
+
+
+@given(st.integers(64, 8000), st.integers(8, 60), st.booleans())
+def test_training_sees_photos_as_prediction_will(side, object_side, may_grow):
+    photos = [photo([(0, 0, object_side, object_side)], size=(side, side))]
+    geometry = choose_geometry(photos, (512, 512), may_grow=may_grow)
+    assert geometry.scale_of(photos[0]) == geometry.scale
+    assert object_side * geometry.scale >= (16 if may_grow else 8)
+    assert may_grow or geometry.size == (512, 512)
+
+
+@given(st.integers(0, 2**32 - 1), st.floats(0.5, 2))
+def test_boxes_follow_the_pixels_through_a_crop(seed, zoom):
+    box = (40, 30, 110, 70)
+    random = np.random.default_rng(seed)
+    pixels, xyxy, _ = random_crop(painted((150, 100), [box]), np.array([box]), 256, zoom, random)
+    rows, columns = np.nonzero(pixels[..., 0] > 127)
+    seen = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+    assert xyxy[0] == pytest.approx(seen, abs=0.6)
+
+
+def test_every_object_gets_cells_of_its_own_crop_however_small():
+    network = build("yolo11n", 1)
+    xyxy = torch.tensor([[17.0, 17, 19, 19], [0, 0, 64, 64], [61, 61, 64, 64]])
+    batch = Batch(torch.zeros(2, 64, 64, 3), xyxy, torch.zeros(3).long(), torch.tensor([0, 1, 0]))
+    cells = 8 * 8 + 4 * 4 + 2 * 2
+    chosen = assign(network, torch.zeros(2 * cells, 1), torch.zeros(2 * cells, 64), batch)
+    assert chosen.box.bincount().tolist() == [1, 7, 1]
+    assert (chosen.cell // cells == batch.crop_index[chosen.box]).all()
+    assert chosen.cell[[0, -1]].tolist() == [2 * 8 + 2, 63]
+
+
+def test_the_iou_loss_equals_torchvision():
+    first, second = torch.from_numpy(random_boxes(np.random.default_rng(0), 200, 99)).chunk(2)
+    expected = torchvision.ops.generalized_box_iou_loss(first, second)
+    torch.testing.assert_close(generalised_iou_loss(first, second), expected)
+
+
+def test_budgets():
+    assert Budget.parse("1h30m", None).progress(2700, 99) == 0.5
+    assert Budget.parse(None, 8).progress(1e6, 2) == 0.25
+    for duration, epochs in (("30", None), ("0m", None), ("soon", None), ("1m", 1), (None, 0)):
+        with pytest.raises(EdgedetError):
+            Budget.parse(duration, epochs)
+
+
+def test_bad_training_input_is_named(cli, tmp_path, own_fields):
+    train = ("train", "edgedet-n", "--data", own_fields, "-o", "run", "--epochs", 1)
+    assert cli(*train, "--recipe", "weat").failed_with("Did you mean 'wheat'")
+    assert cli(*train, "--device", "tpu").failed_with("no device 'tpu'")
+    assert cli("train", "edgedet-m", *train[2:]).failed_with("Did you mean 'edgedet-n'")
+    for photo_ in read_dataset(own_fields).with_validation().validation:
+        photo_.path.write_bytes(photo_.path.read_bytes()[:5000])
+    assert cli(*train).failed_with("rendered_", "cannot be decoded")
+    assert not (tmp_path / "run/checkpoint.safetensors").exists(), "found before any training"
