@@ -8,7 +8,7 @@ DATA ?=
 SCENES = $(or $(DATA),$(OUT)/rendered)
 TO_DRAW = $(SCENES)$(shell test -d "$(SCENES)/val" && echo /val)
 
-.PHONY: demo test test-full lint
+.PHONY: demo test test-full lint zoo ship kernel
 
 demo: $(VENV)/.train
 ifeq ($(DATA),)
@@ -29,6 +29,25 @@ lint: $(VENV)/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Trains the shipped models on DATA, on a GPU if there is one. Repeat it to resume.
+TIME ?= 60m
+zoo: $(VENV)/.train
+	for model in edgedet-n lsm-yolo; do \
+		$(BIN)/edgedet train $$model --data "$(DATA)" --recipe wheat --time $(TIME) -o runs/$$model \
+		|| exit; done
+
+# Makes the run in RUN the shipped weights MODEL, with a parity record from DATA for each scheme.
+SHIPPED = models/$(subst .,/,$(MODEL))
+ship: $(VENV)/.train
+	$(BIN)/edgedet export "$(RUN)" --data "$(DATA)" --target orin-nano -o build/ship.edgedet
+	$(BIN)/edgedet export build/ship.edgedet --data "$(DATA)" --precision int8 -o build/ship.edgedet
+	$(BIN)/edgedet export build/ship.edgedet --data "$(DATA)" --target cpu -o $(SHIPPED).edgedet
+	cp "$(RUN)/weights.safetensors" $(SHIPPED).safetensors
+
+# Tests and times the deformable-conv kernel on this machine's GPU.
+kernel: $(VENV)/.test
+	$(BIN)/python benchmarks/deform_conv.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -19,7 +19,8 @@ from edgedet.version import __version__
 FORMAT_VERSION = 1
 
 GRAPH = "model.onnx"
-SOURCE_GRAPH = "source.onnx"
+PLUGIN_GRAPH = "plugin.onnx"
+SOURCE_GRAPH = "source.graph"
 RANGES = "ranges.json"
 PARITY = "parity.json"
 SELF_TEST_IMAGE = "selftest.jpg"
@@ -36,9 +37,14 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueE
 @dataclass(frozen=True)
 class Bundle:
     target: str
+    backend: str
     precision: str
     settings: ModelSettings
     members: Mapping[str, bytes]
+
+    @property
+    def scheme(self) -> str:
+        return f"{self.backend}/{self.precision}"
 
     @property
     def parity(self) -> dict[str, Any]:
@@ -50,6 +56,7 @@ def write_bundle(path: Path, bundle: Bundle) -> None:
         "format": FORMAT_VERSION,
         "written_by": f"edgedet {__version__}",
         "target": bundle.target,
+        "backend": bundle.backend,
         "precision": bundle.precision,
         "settings": asdict(bundle.settings),
     }
@@ -72,6 +79,7 @@ def read_bundle(path: Path) -> Bundle:
             raise ValueError("its contents do not match their checksums")
         return Bundle(
             manifest["target"],
+            manifest["backend"],
             manifest["precision"],
             ModelSettings.from_json(manifest["settings"]),
             {name: members[name] for name in (*_REQUIRED, *members) if name != _MANIFEST},

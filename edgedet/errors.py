@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import difflib
+import sys
 from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import Iterable, Iterator
 
 
@@ -16,6 +18,13 @@ def choices_hint(given: str, known: Iterable[str]) -> str:
     names = list(known)
     close = difflib.get_close_matches(given, names, n=1, cutoff=0.75)
     return f"Did you mean '{close[0]}'?" if close else f"Choose from: {', '.join(names)}."
+
+
+def is_installed(module: str) -> bool:
+    try:
+        return bool(sys.modules.get(module) or find_spec(module))
+    except ModuleNotFoundError:  # of its parent
+        return False
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import Any
 from edgedet.errors import EdgedetError, choices_hint
 
 _PACKAGE = Path(__file__).parent
-# A wheel carries the checkout's models/ and export/ folders inside the package.
+# A wheel carries the checkout's models/, export/ and plugins/ folders inside the package.
 DATA_ROOT = _PACKAGE / "_data" if (_PACKAGE / "_data").is_dir() else _PACKAGE.parent
 _MODELS = DATA_ROOT / "models"
 

@@ -1,5 +1,7 @@
-summary: Any desk or board CPU, through ONNX Runtime
+summary: Any desk or board CPU
+backend: onnxruntime
+default_precision: fastest
 # Each precision with the passes, from edgedet/export/passes/, that turn the float graph into it.
 precisions:
-  fp32: []
-  int8: [pack_stem, upsample_by_gather, pool_by_conv, outputs_by_matmul, quantize]
+  fp32: [deform]
+  int8: [deform, pack_stem, upsample_by_gather, pool_by_conv, outputs_by_matmul, quantize]

@@ -1,4 +1,6 @@
+import functools
 import json
+import logging
 import os
 import shutil
 import signal
@@ -8,10 +10,15 @@ from pathlib import Path
 
 import hypothesis
 import pytest
+import standins
+from kernels import build_on_cpu
 
-from edgedet import Detector
+from edgedet import Detector, jetson
+from edgedet.bundle import write_bundle
 from edgedet.cli import main
 from edgedet.data.rendered import render_field, write_fields
+from edgedet.export.exporter import export
+from edgedet.locate import locate
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, max_examples=40, deadline=None, database=None
@@ -34,6 +41,13 @@ class Run:
         assert self.code != 0
         assert all(str(word) in self.err for word in words), self.err
         return True
+
+
+@pytest.fixture(autouse=True)
+def _library_logging():
+    """The command line takes the log over; each test starts as a program that embeds us does."""
+    log = logging.getLogger("edgedet")
+    log.handlers, log.propagate = [], True
 
 
 @pytest.fixture
@@ -62,6 +76,13 @@ def shared():
 
 
 @pytest.fixture(scope="session")
+def board_python():
+    if not os.environ.get("EDGEDET_BOARD_PYTHON"):
+        pytest.skip("needs Python 3.8: set EDGEDET_BOARD_PYTHON to it")
+    return os.environ["EDGEDET_BOARD_PYTHON"]
+
+
+@pytest.fixture(scope="session")
 def field():
     """A rendered image, which no test may change, and its boxes."""
     image, xyxy = render_field(1)
@@ -85,3 +106,80 @@ def own_fields(fields, tmp_path):
 @pytest.fixture(scope="session")
 def detector():
     return Detector("edgedet-n.wheat")
+
+
+@pytest.fixture(scope="session")
+def jetson_bundle(tmp_path_factory):
+    """Small, so that the stand-in is quick."""
+
+    @functools.lru_cache(None)
+    def make(model="edgedet-n.wheat", precision="fp16"):
+        path = tmp_path_factory.mktemp("bundles") / f"{precision}.edgedet"
+        options = {"target": "orin-nano", "size": (192, 128), "precision": precision}
+        write_bundle(path, export(locate(model), **options))
+        return path
+
+    return make
+
+
+@pytest.fixture
+def gpu(monkeypatch, tmp_path):
+    """A stand-in GPU with TensorRT and an empty cache. `gpu.install` changes its libraries."""
+    gpu = standins.Gpu()
+
+    def install(**options):
+        for name, module in standins.modules(gpu, **options).items():
+            monkeypatch.setitem(sys.modules, name, module)
+
+    install()
+    gpu.install = install
+    monkeypatch.setenv("EDGEDET_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("CUDACXX", "no-such-compiler")
+    monkeypatch.delenv("EDGEDET_PLUGIN", raising=False)
+    return gpu
+
+
+@pytest.fixture
+def board(monkeypatch, tmp_path):
+    """Makes this machine an Orin Nano. Call it with files to add or change."""
+    monkeypatch.setattr(jetson, "ROOT", tmp_path / "root")
+
+    def write(files):
+        for name, text in files.items():
+            (jetson.ROOT / name).parent.mkdir(parents=True, exist_ok=True)
+            (jetson.ROOT / name).write_text(text)
+
+    write(
+        {
+            "proc/device-tree/model": "NVIDIA Jetson Orin Nano Developer Kit\0",
+            "etc/nv_tegra_release": "# R36 (release), REVISION: 4.3, GCID: 1, BOARD: generic\n",
+        }
+    )
+    return write
+
+
+@pytest.fixture
+def program(monkeypatch, tmp_path):
+    """Puts a shell script on the PATH."""
+    (tmp_path / "bin").mkdir()
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
+
+    def write(name, script):
+        (tmp_path / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / "bin" / name).chmod(0o755)
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def cpu_kernel(tmp_path_factory):
+    return build_on_cpu(tmp_path_factory.mktemp("shim") / "run_kernel")
+
+
+@pytest.fixture
+def plugin(gpu, cpu_kernel, program, monkeypatch, tmp_path):
+    """The real kernel as the stand-in's plugin, and a CMake that "builds" any loadable library."""
+    gpu.plugin = cpu_kernel
+    monkeypatch.setenv("CUDACXX", "true")
+    library = "g++ -shared -x c++ /dev/null -o $2/libedgedet_plugin.so"
+    program("cmake", f'echo "$@" >> {tmp_path}/cmake.log; [ $1 = -S ] || {library}')

@@ -4,12 +4,9 @@ from dataclasses import replace
 
 import cv2
 import numpy as np
-import torch
 
-from edgedet import Detections, zoo
+from edgedet import Detections
 from edgedet.data.dataset import Photo
-from edgedet.models.registry import build
-from edgedet.models.weights import Model
 from edgedet.settings import ModelSettings
 
 _PLAIN = ModelSettings("edgedet-n", ("thing",), "", (640, 640), None, (8,), 1, 0.25, 0.55, True)
@@ -80,30 +77,3 @@ def assert_same(found, expected, pixels=0.0):
     assert gaps.min(1).max() <= pixels
     assert (found.class_id == expected.class_id[partner]).all()
     np.testing.assert_allclose(found.confidence, expected.confidence[partner], atol=pixels / 100)
-
-
-def random_model(architecture, classes=3, **changes):
-    """Untrained, but with lively weights and statistics in every layer, so that errors show."""
-    torch.manual_seed(0)
-    network = build(architecture, classes)
-    enliven(network, torch.rand(4, 3, 128, 128))
-    model_settings = settings(
-        architecture=architecture,
-        class_names=tuple("abcdefghij"[:classes]),
-        strides=network.strides,
-        box_bins=network.box_bins,
-        **{"size": (160, 96), **changes},
-    )
-    return Model(network, zoo.description(architecture)["options"], model_settings)
-
-
-@torch.no_grad()
-def enliven(module, *inputs):
-    for parameter in module.parameters():
-        if parameter.requires_grad:
-            parameter += 0.03 * torch.randn_like(parameter)
-    for layer in module.modules():
-        if isinstance(layer, torch.nn.BatchNorm2d):
-            layer.momentum = 1.0
-    module.train()(*inputs)
-    return module.eval()

@@ -8,7 +8,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from support import random_model
+from networks import random_model
 
 from edgedet.bundle import read_bundle, write_bundle
 from edgedet.locate import locate

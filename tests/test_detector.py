@@ -114,7 +114,7 @@ def test_a_bad_frame_is_an_error(detector, frame, words):
         ("edgedet-n.wheat", {"confidence": float("nan")}, "from 0 to 1"),
         ("edgedet-n.wheat", {"classes": ["wheat_haed"]}, "Did you mean 'wheat_head'"),
         ("edgedet-n.wheat", {"classes": []}, "empty"),
-        ("edgedet-n.wheat", {"device": "cuda"}, "for the CPU"),
+        ("edgedet-n.wheat", {"device": "cuda"}, "for the cpu target"),
         ("edgedet-n.wheat", {"threads": 0}, "1 or more"),
     ],
 )

@@ -9,7 +9,8 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
-from support import assert_same, random_model
+from networks import random_model
+from support import assert_same
 
 from edgedet import Detector, EdgedetError, zoo
 from edgedet.bundle import RANGES, read_bundle
@@ -42,15 +43,17 @@ def test_the_shipped_graph_in_fp32_gives_pytorchs_boxes(name, cli):
 
 
 @pytest.mark.parametrize("name", zoo.shipped_weights())
-def test_shipped_files_are_small_and_carry_a_record_from_real_photos(name):
+@pytest.mark.parametrize("scheme", ["onnxruntime/int8", "tensorrt/int8", "tensorrt/fp16"])
+def test_shipped_files_are_small_and_carry_a_record_from_real_photos(name, scheme):
     assert max(locate(name, trainable=flag).stat().st_size for flag in (True, False)) < 6e6
     bundle = read_bundle(locate(name))
     assert bundle.settings.size == (512, 512)
     assert RANGES in bundle.members
-    record = Comparison(**bundle.parity["int8"])
+    record = Comparison(**bundle.parity["records"][scheme])
     assert not record.rendered
+    assert record.images > 50
     assert record.scores
-    assert record.faults("int8", Tolerance()) == []
+    assert record.faults(scheme.split("/")[1], Tolerance()) == []
 
 
 def test_shipped_weights_export_in_int8_at_any_size_without_data_or_torch(tmp_path, field):
@@ -67,9 +70,9 @@ def test_a_labelled_export_records_its_measurements(cli, fields):
     assert "mAP50-95" in cli("export", WEIGHTS, "--data", fields, "-o", "a.edgedet").out
     bundle = read_bundle(locate("a.edgedet"))
     assert bundle.precision == "int8"
-    assert bundle.parity["pytorch"]["box_f1"] == bundle.parity["fp32"]["box_f1"] == 1
-    assert bundle.parity["int8"]["images"] == 5
-    assert 0 < bundle.parity["int8"]["raw_error"] < 0.25
+    assert bundle.parity["pytorch"]["box_f1"] == 1
+    assert bundle.parity["own"]["images"] == 5
+    assert 0 < bundle.parity["own"]["raw_error"] < 0.25
     assert str(fields).encode() not in b"".join(bundle.members.values())
 
 

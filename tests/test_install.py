@@ -1,8 +1,8 @@
 """The built wheel on the board's Python, and the README's commands."""
 
 import json
-import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -26,14 +26,11 @@ def succeed(*command, cwd):
 
 
 @pytest.fixture(scope="module")
-def board(tmp_path_factory):
+def wheel(tmp_path_factory, board_python):
     """A folder outside the checkout whose bin/ has the wheel's base install on Python 3.8."""
-    python = os.environ.get("EDGEDET_BOARD_PYTHON")
-    if not python:
-        pytest.skip("needs Python 3.8: set EDGEDET_BOARD_PYTHON to it")
     folder = tmp_path_factory.mktemp("board")
     succeed(sys.executable, "-m", "build", "--outdir", folder / "dist", ROOT, cwd=folder)
-    succeed(python, "-m", "venv", folder, cwd=folder)
+    succeed(board_python, "-m", "venv", folder, cwd=folder)
     succeed("bin/pip", "install", *(folder / "dist").glob("*.whl"), cwd=folder)
     assert succeed("bin/python", "-V", cwd=folder).startswith("Python 3.8.")
     assert run("bin/python", "-c", "import torch", cwd=folder).returncode != 0
@@ -41,18 +38,18 @@ def board(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", zoo.shipped_weights())
-def test_the_wheel_predicts_on_python_38_without_torch(board, fields, name):
-    succeed("bin/edgedet", "predict", name, fields, "-o", "out", cwd=board)
+def test_the_wheel_predicts_on_python_38_without_torch(wheel, fields, name):
+    succeed("bin/edgedet", "predict", name, fields, "-o", "out", cwd=wheel)
     here = Detector(name)
-    records = json.loads((board / "out/detections.json").read_text())
+    records = json.loads((wheel / "out/detections.json").read_text())
     assert len(records) == 10
     for record in records:
         assert record["count"] == pytest.approx(len(here(record["image"])), abs=1)
 
 
-def test_the_other_board_commands_run_on_python_38(board, fields):
+def test_the_other_board_commands_run_on_python_38(wheel, fields):
     def edgedet(*arguments):
-        return json.loads(succeed("bin/edgedet", *arguments, "--json", cwd=board))
+        return json.loads(succeed("bin/edgedet", *arguments, "--json", cwd=wheel))
 
     assert len(edgedet("models")) == len(zoo.architectures())
     assert edgedet("eval", "edgedet-n.wheat", "--data", fields)["map50"] > 0.9
@@ -60,12 +57,57 @@ def test_the_other_board_commands_run_on_python_38(board, fields):
     assert edgedet("predict", "edgedet-n.wheat", fields, "--classes", "wheat_head")[0]["count"] > 0
 
 
-def test_a_missing_extra_names_its_install_command(board, fields):
+def test_a_missing_extra_names_its_install_command(wheel, fields):
     for extra, options in (("export", []), ("train", ["edgedet-n", "--data", fields, "-o", "run"])):
-        finished = run("bin/edgedet", extra, *options, cwd=board)
+        finished = run("bin/edgedet", extra, *options, cwd=wheel)
         assert finished.returncode == 1
         assert f'pip install ".[{extra}]"' in finished.stderr
         assert "Traceback" not in finished.stderr
+
+
+def test_the_dockerfile_passes_hadolint():
+    succeed(Path(sys.executable).with_name("hadolint"), "Dockerfile.jetson", cwd=ROOT)
+
+
+@pytest.fixture(scope="module")
+def container(tmp_path_factory, board_python):
+    """The Dockerfile's copying and Python steps, run in a folder on JetPack 5's Python."""
+    folder = tmp_path_factory.mktemp("container")
+    system = folder / "system"  # for JetPack's own OpenCV
+    succeed(
+        board_python,
+        "-m",
+        "pip",
+        "install",
+        "--no-deps",
+        "-t",
+        system,
+        "opencv-python-headless==4.5.4.60",
+        cwd=folder,
+    )
+    shutil.rmtree(next(system.glob("*.dist-info")))
+    steps = (ROOT / "Dockerfile.jetson").read_text().replace("\\\n", "").splitlines()
+    for words in (step.split()[1:] for step in steps if step.startswith("COPY")):
+        (folder / "source").mkdir(exist_ok=True)
+        for name in words[:-1]:
+            assert f"!{name}" in (ROOT / ".dockerignore").read_text().split()
+            succeed("cp", "-r", ROOT / name, words[-1], cwd=folder)
+    (python_step,) = (step[4:] for step in steps if step.startswith("RUN python3"))
+    # Only the last command may see the system's OpenCV, as when building on another machine.
+    python_step = python_step.replace("python3", board_python, 1)
+    python_step = python_step.replace("venv/bin/python", f"PYTHONPATH={system} venv/bin/python")
+    succeed("sh", "-c", python_step, cwd=folder)
+    (next(folder.glob("venv/lib/*/site-packages")) / "jetpack.pth").write_text(str(system))
+    return folder
+
+
+def test_the_board_side_passes_in_the_containers_python(container):
+    assert run("venv/bin/python", "-c", "import torch", cwd=container).returncode != 0
+    succeed("venv/bin/pip", "install", "pytest", "hypothesis", cwd=container)
+    succeed("venv/bin/pip", "uninstall", "--yes", "onnxsim", cwd=container)  # as on aarch64
+    shutil.copytree(ROOT / "tests", container / "tests", ignore=shutil.ignore_patterns("__*__"))
+    files = [f"tests/test_{name}.py" for name in ("tensorrt", "engines", "doctor", "detector")]
+    assert "skipped" not in succeed("venv/bin/pytest", "-q", *files, cwd=container)
 
 
 @pytest.mark.parametrize("real", [False, True], ids=["rendered", "real"])

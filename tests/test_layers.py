@@ -7,7 +7,7 @@ import torch
 import torchvision
 from hypothesis import given
 from hypothesis import strategies as st
-from support import enliven
+from networks import enliven
 from torch import nn
 from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode

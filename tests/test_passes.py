@@ -5,15 +5,16 @@ import onnx
 import pytest
 import torch
 import torchvision
+from networks import random_model
 from onnx import TensorProto, helper, numpy_helper
-from support import random_model, settings
+from support import settings
 from torch import nn
 
 from edgedet import zoo
 from edgedet.boxes import iou
 from edgedet.export.calibration import calibrate
 from edgedet.export.passes import channels_last
-from edgedet.export.passes.deform import DEFORM_CONV, lower_deform_convs
+from edgedet.export.passes.deform import DEFORM_CONV, as_standard_ops, declare_shapes
 from edgedet.export.passes.fold_norms import fold_norms
 from edgedet.export.passes.pack_stem import pack_stem
 from edgedet.export.passes.specialise import specialise
@@ -41,7 +42,7 @@ def float_graph(model):
 @pytest.fixture(scope="module", params=zoo.architectures())
 def exported(request):
     model = random_model(request.param)
-    return model, float_graph(model)
+    return model, as_standard_ops(float_graph(model))
 
 
 def test_the_float_graph_equals_pytorch(exported):
@@ -88,12 +89,13 @@ def test_int8_kernels_cannot_overflow_on_x86_without_vnni(exported):
 def test_the_lowered_deform_conv_equals_torchvision(height, width, spread):
     torch.manual_seed(0)
     conv = nn.Conv2d(8, 8, 3).requires_grad_(False)
-    x, mask = torch.randn(1, 8, height, width), torch.rand(1, 9, height, width)
+    x, logits = torch.randn(1, 8, height, width), torch.randn(1, 9, height, width)
     offsets = spread * torch.randn(1, 18, height, width)
-    constants = {"offsets": offsets, "mask": mask, "kernel": conv.weight, "bias": conv.bias}
+    mask, fields = logits.sigmoid(), torch.cat([offsets, logits], 1)
+    constants = {"fields": fields, "kernel": conv.weight, "bias": conv.bias}
     input_, output = (helper.make_tensor_value_info(n, TensorProto.FLOAT, x.shape) for n in "xy")
     nodes = [
-        helper.make_node("Identity", ["x"], ["features"]),
+        helper.make_node("Sum", ["x"], ["features"]),
         helper.make_node(DEFORM_CONV, ["features", *constants], ["y"], domain="edgedet"),
     ]
     tensors = [numpy_helper.from_array(value.numpy(), name) for name, value in constants.items()]
@@ -101,7 +103,7 @@ def test_the_lowered_deform_conv_equals_torchvision(height, width, spread):
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
 
     expected = torchvision.ops.deform_conv2d(x, offsets, conv.weight, conv.bias, 1, 1, mask=mask)
-    (actual,) = session(lower_deform_convs(model))(x.numpy())
+    (actual,) = session(as_standard_ops(declare_shapes(model)))(x.numpy())
     np.testing.assert_allclose(actual, expected, atol=1e-4)
 
 

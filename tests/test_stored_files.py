@@ -10,7 +10,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import random_model
+from networks import random_model
 
 from edgedet import Detector, EdgedetError
 from edgedet import bundle as bundles

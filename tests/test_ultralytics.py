@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 import torch
-from support import assert_same, detections, enliven
+from networks import enliven
+from support import assert_same, detections
 
 from edgedet import Detector, EdgedetError
 from edgedet.models.network import network_input

@@ -16,10 +16,14 @@ _FRAMES = 16
 
 
 def benchmark(
-    models: Sequence[str], data: Path | None, seconds: float, threads: int | None
+    models: Sequence[str],
+    data: Path | None,
+    seconds: float,
+    threads: int | None,
+    device: str | None,
 ) -> list[dict[str, Any]]:
     """Real frames are better than rendered ones, since decoding costs more with more objects."""
-    detectors = [Detector(model, threads=threads) for model in models]
+    detectors = [Detector(model, threads=threads, device=device) for model in models]
     dataset = find_dataset(data) if data else None
     if data:
         paths = [photo.path for photo in dataset.scored] if dataset else images_at(data)
@@ -29,11 +33,12 @@ def benchmark(
 
     rows = []
     for model, detector, speed in zip(models, detectors, measure(detectors, frames, seconds)):
-        scores = evaluate(model, dataset) if dataset else {}
+        scores = evaluate(model, dataset, device=detector.device) if dataset else {}
         rows.append(
             {
                 "model": model,
                 "backend": detector.backend,
+                "device": detector.device,
                 "precision": detector.precision,
                 "size": "{}x{}".format(*detector.settings.size),
                 "source": str(data or "rendered"),

@@ -6,6 +6,7 @@ from typing import Optional
 
 import typer
 
+from edgedet.cli.options import DEVICE, TILE
 from edgedet.cli.printing import print_json, print_table
 
 log = logging.getLogger(__name__)
@@ -17,9 +18,8 @@ def command(
     confidence: Optional[float] = typer.Option(
         None, min=0, max=1, help="The threshold for counts. Default: the model's own."
     ),
-    tile: Optional[bool] = typer.Option(
-        None, "--tile/--no-tile", help="Default: tile images too large to shrink."
-    ),
+    tile: Optional[bool] = TILE,
+    device: Optional[str] = DEVICE,
     as_json: bool = typer.Option(False, "--json", help="Print JSON."),
 ) -> None:
     """Score a model's boxes and counts against labels."""
@@ -28,7 +28,7 @@ def command(
 
     dataset = read_dataset(data)
     log.info("%s", dataset.summary())
-    scores = evaluate(model, dataset, confidence=confidence, tile=tile)
+    scores = evaluate(model, dataset, confidence=confidence, tile=tile, device=device)
     if as_json:
         print_json(scores)
         return

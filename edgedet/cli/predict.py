@@ -8,6 +8,7 @@ from typing import List, Optional
 import typer
 from typer.core import TyperCommand
 
+from edgedet.cli.options import DEVICE, TILE
 from edgedet.errors import EdgedetError
 
 log = logging.getLogger(__name__)
@@ -32,9 +33,8 @@ def command(
     ),
     confidence: Optional[float] = typer.Option(None, help="Default: the model's own."),
     classes: Optional[List[str]] = typer.Option(None, help="Report only these classes."),
-    tile: Optional[bool] = typer.Option(
-        None, "--tile/--no-tile", help="Default: tile images too large to shrink."
-    ),
+    tile: Optional[bool] = TILE,
+    device: Optional[str] = DEVICE,
     max_detections: Optional[int] = typer.Option(None, help="A cap for each image. Default: none."),
     draw: bool = typer.Option(True, help="Write the drawn images."),
     as_json: bool = typer.Option(False, "--json", help="Print the detections as JSON."),
@@ -51,6 +51,7 @@ def command(
         confidence=confidence,
         classes=classes or None,
         tile=tile,
+        device=device,
         max_detections=max_detections,
     )
     folder = OutputFolder(output, images) if output else None

@@ -11,7 +11,7 @@ from onnx import TensorProto, helper
 
 from edgedet.export.graph import GraphEditor
 from edgedet.export.images import LoadImage
-from edgedet.export.passes.deform import LOWERED
+from edgedet.export.passes.deform import as_standard_ops
 from edgedet.export.passes.quantize import Ranges
 from edgedet.runtime.backends.onnx_runtime import OnnxRuntime
 from edgedet.runtime.pipeline import Pipeline
@@ -58,8 +58,7 @@ def observe(
 
     Images are scaled and tiled as in prediction.
     """
-    exposed = onnx.ModelProto()
-    exposed.CopyFrom(model)
+    exposed = as_standard_ops(model)
     count = len(exposed.graph.output)
     exposed.graph.output.extend(
         helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names
@@ -76,13 +75,13 @@ def observe(
 
 
 def _roundable(editor: GraphEditor) -> list[str]:
-    """Not the outputs, nor pooled gates or sampling offsets: those are cheap and sensitive."""
+    """Not the outputs, nor pooled gates: those are cheap and sensitive."""
     outputs = {output.name for output in editor.graph.output}
     exact = outputs | {editor.producer[name].input[0] for name in outputs}
     return [
         name
         for name, shape in editor.shapes().items()
-        if len(shape) == 4 and shape[2:] != (1, 1) and name not in exact and LOWERED not in name
+        if len(shape) == 4 and shape[2:] != (1, 1) and name not in exact
     ]
 
 

@@ -17,22 +17,28 @@ class GraphEditor:
         self.model = onnx.ModelProto()
         self.model.CopyFrom(model)
         self.graph = self.model.graph
-        self.nodes = [node for node in self.graph.node if node.op_type != "Constant"]
+        self._constants = {tensor.name: tensor for tensor in self.graph.initializer}
+        self.nodes: list[NodeProto] = []
+        for node in self.graph.node:
+            # The tracer shares equal weights through Identity.
+            shared = node.op_type == "Identity" and self.is_constant(node.input[0])
+            if shared or node.op_type == "Constant":
+                tensor = self._constants[node.input[0]] if shared else attribute(node, "value")
+                value = numpy_helper.to_array(tensor)
+                self.constant(node.output[0], value, value.dtype)
+            else:
+                self.nodes.append(node)
         self.producer = {name: node for node in self.nodes for name in node.output}
         self.consumers: dict[str, list[NodeProto]] = defaultdict(list)
         for node in self.nodes:
             for name in node.input:
                 self.consumers[name].append(node)
-        self._constants = {tensor.name: tensor for tensor in self.graph.initializer}
-        for node in self.graph.node:
-            if node.op_type == "Constant":
-                value = numpy_helper.to_array(attribute(node, "value"))
-                self.constant(node.output[0], value, value.dtype)
         self._emitted: list[NodeProto] = []
 
+    def is_constant(self, name: str) -> bool:
+        return name in self._constants
+
     def value(self, name: str) -> np.ndarray:
-        while name not in self._constants:  # the tracer shares equal weights through Identity
-            name = self.producer[name].input[0]
         return numpy_helper.to_array(self._constants[name])
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -71,9 +77,13 @@ class GraphEditor:
             [tensor for name, tensor in self._constants.items() if name in needed],
             value_info=[info for info in self.graph.value_info if info.name in needed],
         )
-        return helper.make_model(
-            graph, opset_imports=self.model.opset_import, ir_version=self.model.ir_version
-        )
+        domains = {node.domain for node in nodes}
+        opsets = [opset for opset in self.model.opset_import if opset.domain in domains]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=self.model.ir_version)
+
+
+def layer_name(tensor: str) -> str:
+    return tensor.strip("/").split("_output_")[0]
 
 
 def attribute(node: NodeProto, name: str, default: Any = None) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 from typing import Sequence
 
@@ -13,13 +12,14 @@ from edgedet.metrics.matching import match
 from edgedet.metrics.scores import SCORING_CONFIDENCE, score
 from edgedet.progress import progress
 from edgedet.runtime.detections import Detections
+from edgedet.runtime.lane import Network
 from edgedet.runtime.letterbox import Letterbox
-from edgedet.runtime.pipeline import Network, Pipeline
+from edgedet.runtime.pipeline import Pipeline
 from edgedet.runtime.selftest import output_error
 from edgedet.settings import ModelSettings
 
 _MAP_POINTS = {"fp32": 0.1, "fp16": 0.3, "int8": 1.0}
-_FP32_RAW_ERROR = 1e-3
+_RAW_ERROR = {"fp32": 1e-3, "fp16": 0.05, "int8": float("inf")}
 FEWEST_OBJECTS = 10
 # Labels that the source hardly hits cannot show a loss, so they are no evidence.
 _LEAST_USEFUL_AP50 = 0.1
@@ -59,7 +59,7 @@ class Comparison:
     def faults(self, precision: str, tolerance: Tolerance) -> list[str]:
         """Why this fails the gate; empty when it passes."""
         faults = []
-        if not self.raw_error <= (_FP32_RAW_ERROR if precision == "fp32" else math.inf):
+        if not self.raw_error <= _RAW_ERROR[precision]:
             faults.append(f"its raw outputs are off by {self.raw_error:.2g} of their spread")
         lost = self.map_points_lost
         if lost is not None:

@@ -3,30 +3,51 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
+from typing import Callable, Collection
 
 import onnx
 import yaml
 
 from edgedet.errors import EdgedetError, choices_hint
 from edgedet.export.passes.channels_last import outputs_by_matmul, pool_by_conv, upsample_by_gather
+from edgedet.export.passes.deform import as_plugin_nodes, as_standard_ops
+from edgedet.export.passes.half import to_half
 from edgedet.export.passes.pack_stem import pack_stem
 from edgedet.export.passes.quantize import Ranges, quantize
+from edgedet.export.passes.symmetric import quantize_symmetric
 from edgedet.zoo import DATA_ROOT
-
-_REWRITES = {
-    rewrite.__name__: rewrite
-    for rewrite in (outputs_by_matmul, pack_stem, pool_by_conv, upsample_by_gather)
-}
 
 
 @dataclass(frozen=True)
 class Profile:
     summary: str
+    backend: str
+    default_precision: str
+    """Or "fastest", for the fastest here that passes the gate."""
     precisions: dict[str, list[str]]
 
-    def lower(self, model: onnx.ModelProto, precision: str, ranges: Ranges) -> onnx.ModelProto:
+    def lower(
+        self,
+        model: onnx.ModelProto,
+        precision: str,
+        ranges: Ranges,
+        *,
+        spared: Collection[str] = (),
+        plugin: bool = False,
+    ) -> onnx.ModelProto:
+        passes: dict[str, Callable[[onnx.ModelProto], onnx.ModelProto]] = {
+            "deform": as_plugin_nodes if plugin else as_standard_ops,
+            "outputs_by_matmul": outputs_by_matmul,
+            "pack_stem": pack_stem,
+            "pool_by_conv": pool_by_conv,
+            "quantize": partial(quantize, ranges=ranges),
+            "quantize_symmetric": partial(quantize_symmetric, ranges=ranges, spared=spared),
+            "to_half": to_half,
+            "upsample_by_gather": upsample_by_gather,
+        }
         for name in self.precisions[precision]:
-            model = quantize(model, ranges) if name == "quantize" else _REWRITES[name](model)
+            model = passes[name](model)
         return model
 
 

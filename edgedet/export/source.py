@@ -15,7 +15,7 @@ from edgedet.export.passes.quantize import Ranges
 from edgedet.export.report import ParityReport
 from edgedet.locate import RUN_WEIGHTS, is_bundle
 from edgedet.run_record import RECORD, read_record
-from edgedet.runtime.pipeline import Network
+from edgedet.runtime.lane import Network
 from edgedet.settings import ModelSettings
 
 
@@ -33,10 +33,11 @@ class Source:
 def open_source(path: Path) -> Source:
     if is_bundle(path):
         bundle = read_bundle(path)
+        ranges = json.loads(bundle.members.get(RANGES, b"{}"))
         return Source(
             _unpack_graph(bundle),
             bundle.settings,
-            ranges=json.loads(bundle.members[RANGES]) if RANGES in bundle.members else None,
+            ranges={name: (low, high) for name, (low, high) in ranges.items()},
             record=ParityReport.from_json(bundle.parity),
         )
     with needs_extra("train", f"Tracing {path}"):

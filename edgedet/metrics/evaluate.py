@@ -15,15 +15,21 @@ from edgedet.sources.images import read_image
 
 
 def evaluate(
-    model: str, dataset: Dataset, *, confidence: float | None = None, tile: bool | None = None
+    model: str,
+    dataset: Dataset,
+    *,
+    confidence: float | None = None,
+    tile: bool | None = None,
+    device: str | None = None,
 ) -> dict[str, Any]:
     """Counts are taken at `confidence`, by default the model's own."""
     floor = SCORING_CONFIDENCE if confidence is None else min(confidence, SCORING_CONFIDENCE)
-    with Detector(model, confidence=floor, tile=tile) as detector, progress("Scoring") as report:
+    detector = Detector(model, confidence=floor, tile=tile, device=device)
+    with detector, progress("Scoring") as report:
         photos = dataset.for_classes(detector.class_names).scored
         results = []
-        for image in map_ahead(read_image, [photo.path for photo in photos]):
-            results.append(detector(image))
+        for found in detector.stream(map_ahead(read_image, [photo.path for photo in photos])):
+            results.append(found)
             report(len(results) / len(photos), "")
     confidence = detector.settings.confidence if confidence is None else confidence
     scores = score(photos, results, confidence)
@@ -31,6 +37,7 @@ def evaluate(
     return {
         "model": model,
         "backend": detector.backend,
+        "device": detector.device,
         "numeric_precision": detector.precision,
         **asdict(scores),
         "sods": small.sods,

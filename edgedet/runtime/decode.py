@@ -13,6 +13,10 @@ from edgedet.errors import EdgedetError
 _OUTWARDS = np.array([-1, -1, 1, 1], np.float32)
 
 
+class DeadNetworkError(EdgedetError):
+    """The outputs are all zero, or not all finite."""
+
+
 class Candidates(NamedTuple):
     xyxy: np.ndarray
     confidence: np.ndarray
@@ -77,7 +81,7 @@ def _check_alive(values: np.ndarray) -> None:
     total = float(values.sum())
     if not math.isfinite(total) or (total == 0 and not values.any()):
         fault = "only zeros" if total == 0 else "NaN or infinite values"
-        raise EdgedetError(
+        raise DeadNetworkError(
             f"The network returned {fault}, so this frame has no result. "
             "Export the model again, in FP32 if the fault stays, and check the device."
         )

@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import os
-import threading
+import weakref
+from collections import deque
 from dataclasses import replace
-from typing import Iterable, Sequence
+from typing import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from edgedet.bundle import Bundle, read_bundle
 from edgedet.errors import EdgedetError, choices_hint, needs_extra
 from edgedet.locate import is_bundle, locate
-from edgedet.runtime.backends import open_backend
+from edgedet.runtime.backends import Backend, open_backend
 from edgedet.runtime.detections import Detections
-from edgedet.runtime.pipeline import Pipeline, StageSeconds
-from edgedet.runtime.selftest import run_self_test
+from edgedet.runtime.lane import StageSeconds
+from edgedet.runtime.pipeline import Pipeline
 from edgedet.sources.images import Frame, as_bgr
 
 
 class Detector:
-    """Finds objects in frames. Threads may share one; their calls take turns.
+    """Finds objects in frames. Threads may share one.
 
     >>> with Detector("edgedet-n.wheat") as detector:
     ...     len(detector(np.zeros((480, 640, 3), np.uint8)))
@@ -31,7 +32,8 @@ class Detector:
         confidence: The least confidence to report. Default: the model's own.
         classes: The names of the classes to report. Default: all.
         tile: Whether to cut frames into tiles. Default: those too large to shrink.
-        device: "cpu".
+        device: "cpu", or for a Jetson bundle "cuda", "dla0" or "dla1". Default: the bundle's GPU,
+            except at a desk without TensorRT.
         threads: CPU threads for the network. Default: one for each core.
         max_detections: A cap for each frame, flagged in `Detections.capped`. Default: none.
     """
@@ -52,24 +54,27 @@ class Detector:
         for name, count in (("threads", threads), ("max_detections", max_detections)):
             if count is not None and count < 1:
                 raise EdgedetError(f"{name} is {count}. Give 1 or more, or leave it out.")
-        bundle = _open_bundle(model)
-        try:
-            network = open_backend(bundle, device, threads)
-            run_self_test(network, bundle)
-        except EdgedetError as error:
-            raise EdgedetError(f"{os.fspath(model)}: {error}") from error
-
+        bundle = open_bundle(model)
         self.settings = bundle.settings
         self.class_names = bundle.settings.class_names
         self.precision = bundle.precision
-        self.backend = network.name
         self.confidence = bundle.settings.confidence if confidence is None else confidence
         self._wanted = None if classes is None else _class_mask(classes, self.class_names)
         self._max_detections = max_detections
-        self._lock = threading.Lock()
-        self._pipeline: Pipeline | None = Pipeline(
-            network, self.settings, confidence=self.confidence, tile=tile, backend=self.backend
+        try:
+            backend = open_backend(bundle, device, threads)
+        except EdgedetError as error:
+            raise EdgedetError(f"{os.fspath(model)}: {error}") from error
+        self.backend, self.device = backend.name, backend.device
+        self._pipeline = Pipeline(
+            backend.networks,
+            self.settings,
+            confidence=self.confidence,
+            tile=tile,
+            backend=self.backend,
         )
+        # Also runs at exit, while CUDA is still up.
+        self._release = weakref.finalize(self, _release, self._pipeline, backend)
 
     def __call__(self, frame: Frame, *, color: str = "bgr") -> Detections:
         """Detect in a uint8 array (BGR unless `color="rgb"`), a PIL image or an image file."""
@@ -77,20 +82,33 @@ class Detector:
 
     def timed(self, frame: Frame, *, color: str = "bgr") -> tuple[Detections, StageSeconds]:
         """The detections, with the time that each stage took."""
-        image = as_bgr(frame, color)
-        with self._lock:
-            if self._pipeline is None:
-                raise EdgedetError("This Detector is closed. Make a new one.")
-            found, seconds = self._pipeline(image), self._pipeline.last_seconds
-        if self._wanted is not None:
-            found = found[self._wanted[found.class_id]]
-        if self._max_detections is not None and len(found) > self._max_detections:
-            found = replace(found[: self._max_detections], capped=True)
-        return found, seconds
+        seconds = StageSeconds()
+        return self._select(self._pipeline.submit(as_bgr(frame, color), seconds)()), seconds
+
+    def stream(self, frames: Iterable[Frame], *, color: str = "bgr") -> Iterator[Detections]:
+        """Each frame's detections, in order. The source may reuse one buffer.
+
+        A GPU works on one frame while the next is fetched and prepared, so a result comes one
+        frame later than from a plain call.
+        """
+        if isinstance(frames, (str, os.PathLike)) or getattr(frames, "ndim", 4) != 4:
+            raise EdgedetError("stream takes an iterable of frames, such as a list or a generator.")
+        pending: deque[Callable[[], Detections]] = deque()
+        remaining = iter(frames)
+        while True:
+            try:
+                frame = as_bgr(next(remaining), color)
+                pending.append(self._pipeline.submit(frame, StageSeconds()))
+            except Exception as stop:  # the end, or a fault: earlier frames are still owed
+                yield from (self._select(collect()) for collect in pending)
+                if isinstance(stop, StopIteration):
+                    return
+                raise
+            if len(pending) == len(self._pipeline.lanes):
+                yield self._select(pending.popleft()())
 
     def close(self) -> None:
-        with self._lock:
-            self._pipeline = None
+        self._release()
 
     def __enter__(self) -> Detector:
         return self
@@ -98,8 +116,20 @@ class Detector:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _select(self, found: Detections) -> Detections:
+        if self._wanted is not None:
+            found = found[self._wanted[found.class_id]]
+        if self._max_detections is not None and len(found) > self._max_detections:
+            found = replace(found[: self._max_detections], capped=True)
+        return found
 
-def _open_bundle(model: str | os.PathLike[str]) -> Bundle:
+
+def _release(pipeline: Pipeline, backend: Backend) -> None:
+    pipeline.close()
+    backend.close()
+
+
+def open_bundle(model: str | os.PathLike[str]) -> Bundle:
     path = locate(model)
     if is_bundle(path):
         return read_bundle(path)

@@ -15,9 +15,9 @@ def fitting_scale(frame_size: tuple[int, int], size: tuple[int, int]) -> float:
 class Letterbox:
     """Centres frames on one reused canvas. Not safe to share between threads."""
 
-    def __init__(self, size: tuple[int, int]) -> None:
+    def __init__(self, size: tuple[int, int], canvas: np.ndarray | None = None) -> None:
         self._size = size
-        self._canvas = np.empty((1, size[1], size[0], 3), np.uint8)
+        self._canvas = np.empty((1, size[1], size[0], 3), np.uint8) if canvas is None else canvas
         self._lay_out(size)
 
     def __call__(self, frame: np.ndarray) -> np.ndarray:

@@ -11,13 +11,13 @@ from PIL import Image
 
 from edgedet.bundle import SELF_TEST_IMAGE, SELF_TEST_OUTPUT, Bundle
 from edgedet.errors import EdgedetError
+from edgedet.runtime.lane import Network
 from edgedet.runtime.letterbox import Letterbox
-from edgedet.runtime.pipeline import Network
 from edgedet.sources.images import as_bgr
 
 _SAMPLES_PER_OUTPUT = 512
 # INT8 rounding differs between processors; a broken network is off by 1 or more.
-_LARGEST_ERROR = 0.25
+_LARGEST_ERROR = {"fp32": 0.05, "fp16": 0.05, "int8": 0.25}
 _LEAST_SPREAD = 0.05
 
 
@@ -31,7 +31,7 @@ def run_self_test(network: Network, bundle: Bundle) -> None:
     expected = [np.array(sample) for sample in json.loads(bundle.members[SELF_TEST_OUTPUT])]
     actual = _sample(network, bundle.settings.size, bundle.members[SELF_TEST_IMAGE])
     error = output_error(expected, actual)
-    if not error <= _LARGEST_ERROR:
+    if not error <= _LARGEST_ERROR[bundle.precision]:
         raise EdgedetError(
             f"The self-test failed: the outputs here are off by {error:.2g} of their spread. "
             "Upgrade the inference library, or export the model again with --precision fp32."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import Callable, NamedTuple
+from typing import Callable, NamedTuple, Sequence
 
 import numpy as np
 
@@ -34,17 +34,18 @@ def needs_tiles(frame_size: tuple[int, int], size: tuple[int, int], scale: float
 
 
 def detect_in_tiles(
-    frame: np.ndarray, tile_size: tuple[int, int], detect: Callable[[np.ndarray], Candidates]
+    frame: np.ndarray,
+    tile_size: tuple[int, int],
+    detect: Callable[[Sequence[np.ndarray]], list[Candidates]],
 ) -> tuple[Candidates, int]:
     """The frame's objects, and the number of tiles used."""
     height, width = frame.shape[:2]
     tiles = list(itertools.product(_spans(width, tile_size[0]), _spans(height, tile_size[1])))
-    whole = detect(frame)
     if len(tiles) == 1:
-        return whole, 1
+        return detect([frame])[0], 1
+    whole, *by_tile = detect([frame, *(frame[y.start : y.end, x.start : x.end] for x, y in tiles)])
     parts, windows = [], []
-    for x, y in tiles:
-        found = detect(frame[y.start : y.end, x.start : x.end])
+    for (x, y), found in zip(tiles, by_tile):
         found = found._replace(xyxy=found.xyxy + np.array([x.start, y.start] * 2, np.float32))
         centres = (found.xyxy[:, :2] + found.xyxy[:, 2:]) / 2
         owned = (centres >= (x.owns_from, y.owns_from)) & (centres <= (x.owns_to, y.owns_to))

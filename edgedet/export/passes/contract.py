@@ -5,10 +5,9 @@ from __future__ import annotations
 import onnx
 from onnx import TensorProto, helper
 
+from edgedet.contract import INPUT, output_names
 from edgedet.export.graph import GraphEditor
 from edgedet.settings import ModelSettings
-
-INPUT = "pixels"
 
 
 def apply_contract(model: onnx.ModelProto, settings: ModelSettings) -> onnx.ModelProto:
@@ -25,8 +24,7 @@ def apply_contract(model: onnx.ModelProto, settings: ModelSettings) -> onnx.Mode
     for node in editor.nodes:
         editor.keep(node)
 
-    names = [f"{kind}_{stride}" for stride in settings.strides for kind in ("logits", "boxes")]
-    for output, name in zip(editor.graph.output, names):
+    for output, name in zip(editor.graph.output, output_names(settings.strides)):
         editor.emit("Transpose", [output.name], name, perm=[0, 2, 3, 1])
         output.CopyFrom(helper.make_tensor_value_info(name, TensorProto.FLOAT, [None] * 4))
     return editor.finish()

@@ -1,78 +1,113 @@
-"""Lowering the deformable conv to standard ops that opset 17 has."""
+"""The deformable conv's two forms for deployment: standard ops, and our TensorRT plugin."""
 
 from __future__ import annotations
 
 import numpy as np
 import onnx
 
+from edgedet.contract import KEEP_FP32, PLUGIN_OP, PLUGIN_VERSION
 from edgedet.export.graph import GraphEditor
 
+DOMAIN = "edgedet"
 DEFORM_CONV = "ModulatedDeformConv"
-"""In the domain `edgedet`. Inputs: features, offsets, mask, kernel and bias, as in torchvision."""
-LOWERED = "/lowered/"
-"""In the name of every tensor inside a lowering."""
+"""Inputs: features, fields, kernel and bias. Fields are 18 offsets in torchvision's order, then
+9 mask logits."""
 _TAPS = 9
 
 
-def lower_deform_convs(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Needs a fixed input size."""
+def has_deform_convs(model: onnx.ModelProto) -> bool:
+    return any(node.op_type == DEFORM_CONV for node in model.graph.node)
+
+
+def declare_shapes(model: onnx.ModelProto) -> onnx.ModelProto:
+    """ONNX cannot see through our op, but it keeps its input's shape, as a Sum of one does."""
+    probe = GraphEditor(model)
+    for node in probe.nodes:
+        if node.op_type == DEFORM_CONV:
+            probe.emit("Sum", [node.input[0]], node.output[0])
+            probe.graph.output.add(name=node.input[1])  # or its shape would go unlearnt
+        else:
+            probe.keep(node)
+    inferred = onnx.shape_inference.infer_shapes(probe.finish(), strict_mode=True, data_prop=True)
+    declared = onnx.ModelProto()
+    declared.CopyFrom(model)
+    count = len(model.graph.output)
+    for field in ("value_info", "output"):
+        declared.graph.ClearField(field)
+    declared.graph.output.extend(inferred.graph.output[:count])
+    declared.graph.value_info.extend([*inferred.graph.value_info, *inferred.graph.output[count:]])
+    return declared
+
+
+def as_plugin_nodes(model: onnx.ModelProto) -> onnx.ModelProto:
     editor = GraphEditor(model)
-    shapes = _infer_shapes(model)
+    for node in editor.nodes:
+        if node.op_type != DEFORM_CONV:
+            editor.keep(node)
+            continue
+        features, fields, kernel, bias = node.input
+        weights = editor.value(kernel)
+        by_tap = weights.reshape(*weights.shape[:2], _TAPS).T
+        inputs = [features, fields, editor.constant(f"{kernel}/by_tap", by_tap), bias]
+        editor.emit(
+            PLUGIN_OP,
+            inputs,
+            node.output[0],
+            domain=DOMAIN,
+            plugin_version=PLUGIN_VERSION,
+            plugin_namespace="",
+        )
+    return editor.finish()
+
+
+def as_standard_ops(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Needs declared shapes."""
+    editor = GraphEditor(model)
+    shapes = editor.shapes()
     for node in editor.nodes:
         if node.op_type == DEFORM_CONV:
             _lower(editor, node, shapes[node.input[0]])
         else:
             editor.keep(node)
-    standard = [opset for opset in editor.model.opset_import if not opset.domain]
-    editor.model.ClearField("opset_import")
-    editor.model.opset_import.extend(standard)
-    return editor.finish()
-
-
-def _infer_shapes(model: onnx.ModelProto) -> dict[str, tuple[int, ...]]:
-    """ONNX cannot see through our op, but it keeps its input's shape, as Identity does."""
-    probe = GraphEditor(model)
-    for node in probe.nodes:
-        if node.op_type == DEFORM_CONV:
-            probe.emit("Identity", [node.input[0]], node.output[0])
-        else:
-            probe.keep(node)
-    return GraphEditor(onnx.shape_inference.infer_shapes(probe.finish(), data_prop=True)).shapes()
+    return onnx.shape_inference.infer_shapes(editor.finish(), strict_mode=True, data_prop=True)
 
 
 def _lower(editor: GraphEditor, node: onnx.NodeProto, shape: tuple[int, ...]) -> None:
     """Sample all nine taps at once, mask them, and mix them with a 1x1 conv."""
-    features, offsets, mask, kernel, bias = node.input
+    features, fields, kernel, bias = node.input
     _, channels, height, width = shape
-    prefix = node.output[0] + LOWERED
+    prefix = f"{node.output[0]}/"
+    exact = node.output[0] + KEEP_FP32  # half precision steps by 1/8 px from 128 up
 
     def reshape(tensor: str, name: str, *dimensions: int) -> str:
-        target = editor.constant(f"{prefix}{name}_shape", dimensions, np.int64)
-        return editor.emit("Reshape", [tensor, target], prefix + name)
+        target = editor.constant(f"{name}_shape", dimensions, np.int64)
+        return editor.emit("Reshape", [tensor, target], name)
 
     def combine(op: str, tensor: str, name: str, value: np.ndarray) -> str:
-        return editor.emit(
-            op, [tensor, editor.constant(f"{prefix}{name}_term", value)], prefix + name
-        )
+        return editor.emit(op, [tensor, editor.constant(f"{name}_term", value[None])], name)
+
+    def pick(name: str, channels: np.ndarray) -> str:
+        picks = editor.constant(f"{name}_picks", channels, np.int64)
+        return editor.emit("Gather", [fields, picks], name, axis=1)
 
     # GridSample wants (x, y) from -1 to 1. Small broadcast terms keep the file small.
-    step = np.array([2 / height, 2 / width]).reshape(2, 1)
-    taps = np.stack(np.divmod(np.arange(_TAPS), 3), 1)[..., None] - 1
-    cells = np.indices((height, width)).reshape(2, -1)
-    places = combine("Add", reshape(offsets, "offsets", _TAPS, 2, height * width), "taps", taps)
-    places = combine("Add", places, "cells", cells + 0.5 - 1 / step)
-    places = combine("Mul", places, "normalised", step)
-    swap = editor.constant(f"{prefix}swap", [1, 0], np.int64)
-    places = editor.emit("Gather", [places, swap], f"{prefix}xy", axis=1)
-    places = editor.emit("Transpose", [places], f"{prefix}pairs", perm=[0, 2, 1])
-    grid = reshape(places, "grid", 1, _TAPS, height * width, 2)
+    step = np.array([2 / width, 2 / height]).reshape(1, 2, 1)
+    taps = np.stack(np.divmod(np.arange(_TAPS), 3)[::-1], 1)[..., None] - 1
+    cells = np.indices((height, width))[::-1].reshape(1, 2, -1)
+    offsets = pick(f"{prefix}xy", np.arange(2 * _TAPS) ^ 1)
+    places = reshape(offsets, f"{prefix}offsets", 1, _TAPS, 2, height * width)
+    places = combine("Add", places, f"{exact}taps", taps)
+    places = combine("Add", places, f"{exact}cells", cells + 0.5 - 1 / step)
+    places = combine("Mul", places, f"{exact}normalised", step)
+    grid = editor.emit("Transpose", [places], f"{exact}grid", perm=[0, 1, 3, 2])
+    samples = editor.emit("GridSample", [features, grid], f"{exact}samples", align_corners=0)
 
-    samples = editor.emit("GridSample", [features, grid], f"{prefix}samples", align_corners=0)
-    weights = reshape(mask, "mask", 1, 1, _TAPS, height * width)
+    logits = pick(f"{prefix}logits", np.arange(2 * _TAPS, 3 * _TAPS))
+    mask = editor.emit("Sigmoid", [logits], f"{prefix}mask")
+    weights = reshape(mask, f"{prefix}weights", 1, 1, _TAPS, height * width)
     masked = editor.emit("Mul", [samples, weights], f"{prefix}masked")
-    columns = reshape(masked, "columns", 1, channels * _TAPS, height * width)
-    flat = editor.constant(f"{prefix}kernel", editor.value(kernel).reshape(-1, channels * _TAPS))
+    columns = reshape(masked, f"{prefix}columns", 1, channels * _TAPS, height * width)
+    flat = editor.constant(f"{prefix}kernel", editor.value(kernel).reshape(1, -1, channels * _TAPS))
     mixed = editor.emit("MatMul", [flat, columns], f"{prefix}mixed")
-    mixed = combine("Add", mixed, "biased", editor.value(bias)[:, None])
-    target = editor.constant(f"{prefix}shape", [1, -1, height, width], np.int64)
-    editor.emit("Reshape", [mixed, target], node.output[0])
+    mixed = combine("Add", mixed, f"{prefix}biased", editor.value(bias)[:, None])
+    reshape(mixed, node.output[0], 1, -1, height, width)

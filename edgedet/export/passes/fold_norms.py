@@ -8,7 +8,7 @@ import onnx
 from edgedet.export.graph import GraphEditor, attribute
 from edgedet.export.passes.deform import DEFORM_CONV
 
-_KERNEL_INPUT = {"Conv": 1, DEFORM_CONV: 3}
+_KERNEL_INPUT = {"Conv": 1, DEFORM_CONV: 2}
 
 
 def fold_norms(model: onnx.ModelProto) -> onnx.ModelProto:

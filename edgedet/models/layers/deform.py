@@ -38,12 +38,17 @@ def deform_conv(x: Tensor, offsets: Tensor, mask: Tensor, weight: Tensor) -> Ten
     return functional.conv2d(samples.flatten(1, 2), weight.reshape(len(weight), -1, 1, 1))
 
 
+def _from_fields(x: Tensor, fields: Tensor, weight: Tensor) -> Tensor:
+    offsets, mask_logits = fields.split([2 * TAPS, TAPS], 1)
+    return deform_conv(x, offsets, mask_logits.sigmoid(), weight)
+
+
 class _AsOneNode(torch.autograd.Function):
     """Traces to a single ONNX node, which each target then lowers in its own way."""
 
     @staticmethod
     def forward(context: Any, *inputs: Tensor) -> Tensor:
-        return deform_conv(*inputs)
+        return _from_fields(*inputs)
 
     @staticmethod
     def symbolic(graph: Any, *inputs: Any) -> Any:
@@ -69,9 +74,8 @@ class DeformConvNorm(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.on_grid:
             return self.norm(functional.conv2d(x, self.conv.weight / 2, padding=1))
-        offsets, mask_logits = self.offsets_and_mask(x).split([2 * TAPS, TAPS], 1)
-        inputs = x, offsets, mask_logits.sigmoid(), self.conv.weight
+        inputs = x, self.offsets_and_mask(x), self.conv.weight
         if torch.onnx.is_in_onnx_export():
             return self.norm(_AsOneNode.apply(*inputs))
-        output = deform_conv(*inputs)
+        output = _from_fields(*inputs)
         return self.norm(output.contiguous(memory_format=torch.channels_last))

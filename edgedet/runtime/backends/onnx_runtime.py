@@ -15,13 +15,15 @@ _FATAL_ONLY = 4
 class OnnxRuntime:
     name = "onnxruntime"
 
-    def __init__(self, graph: bytes, threads: int | None = None) -> None:
+    def __init__(self, graph: bytes, threads: int | None = None, *, fuse_int8: bool = True) -> None:
+        """Without `fuse_int8`, Q/DQ pairs only round: full-range weights could overflow on x86."""
         onnxruntime.disable_telemetry_events()  # in case the host program imported it first
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY  # errors arrive as exceptions
         options.intra_op_num_threads = threads or _threads_if_confined()
         # Idle workers would otherwise spin, burning power and starving the host's own work.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        options.add_session_config_entry("session.disable_quant_qdq", "0" if fuse_int8 else "1")
         try:
             self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         except Exception as error:  # its errors share no narrower base class

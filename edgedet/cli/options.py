@@ -1,0 +1,6 @@
+"""Options that several commands share."""
+
+import typer
+
+DEVICE = typer.Option(None, help="cpu, cuda, dla0 or dla1. Default: what the bundle is for.")
+TILE = typer.Option(None, "--tile/--no-tile", help="Default: tile images too large to shrink.")

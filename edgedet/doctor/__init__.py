@@ -1,0 +1,1 @@
+"""Checking that a machine is fit to fly."""

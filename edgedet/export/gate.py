@@ -1,0 +1,162 @@
+"""Lowering a model to each precision of a target, and holding the result to the parity gate."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Sequence
+
+import onnx
+
+from edgedet.export import blame
+from edgedet.export.calibration import calibrate
+from edgedet.export.images import ExportImages
+from edgedet.export.parity import FEWEST_OBJECTS, Comparison, Tolerance, compare, run_on
+from edgedet.export.passes.deform import as_standard_ops
+from edgedet.export.passes.half import simulate_half
+from edgedet.export.passes.quantize import Ranges
+from edgedet.export.passes.specialise import specialise
+from edgedet.export.profile import Profile
+from edgedet.export.source import Source
+from edgedet.runtime.backends.onnx_runtime import OnnxRuntime
+from edgedet.runtime.decode import DeadNetworkError
+from edgedet.runtime.lane import Network
+from edgedet.settings import ModelSettings
+
+_WIDER = "or state a wider tolerance (see --help)."
+
+
+class RejectedError(Exception):
+    """A graph did not pass the gate; the message says why."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    precision: str
+    graph: bytes
+    network: OnnxRuntime
+    """Computes here what the target will."""
+    comparison: Comparison
+    ranges: Ranges | None = None
+    spared: Sequence[str] = ()
+
+
+class Gate:
+    """Each public method returns what has passed, or raises `RejectedError`."""
+
+    def __init__(
+        self,
+        source: Source,
+        settings: ModelSettings,
+        profile: Profile,
+        images: ExportImages,
+        tolerance: Tolerance,
+    ) -> None:
+        self._source, self._settings, self._profile = source, settings, profile
+        self._images, self._tolerance = images, tolerance
+        self._on_gpu = profile.backend == "tensorrt"
+        self.float_graph = specialise(source.graph, settings)
+        plain = as_standard_ops(specialise(source.graph, settings, simplify=False))
+        self._reference = run_on(OnnxRuntime(plain.SerializeToString()), settings, images)
+
+    def against_pytorch(self, pytorch: Network) -> Comparison:
+        observed = run_on(pytorch, self._settings, self._images)
+        comparison = compare(observed, self._reference, self._settings, self._images)
+        self._demand_exactness(comparison, "Against PyTorch")
+        return comparison
+
+    def fp32(self) -> Candidate:
+        candidate = self._try("fp32")
+        self._demand_exactness(candidate.comparison, "In FP32")
+        return candidate
+
+    def fp16(self) -> Candidate:
+        try:
+            candidate = self._try("fp16")
+            faults = self._faults(candidate)
+        except DeadNetworkError:
+            faults = ["its values overflow"]
+        if faults:
+            harm = blame.harm_of_half(self.float_graph, self._settings, self._images.checking)
+            raise _rejection("FP16", faults, harm, f"Use --precision fp32, {_WIDER}")
+        return candidate
+
+    def int8(self) -> Candidate:
+        ranges, unfit = self._ranges()
+        record = self._source.record
+        spared = record.spared_layers if record and self._images.rendered else []
+        candidate = self._try("int8", ranges, spared)
+        faults = unfit + self._faults(candidate)
+        if not faults:
+            return candidate
+
+        measure_harm = blame.harm_of_symmetric if self._on_gpu else blame.harm_of_uint8
+        images = self._images.calibration or self._images.checking
+        harm = measure_harm(self.float_graph, self._settings, ranges, images)
+        if self._on_gpu and not unfit and not self._images.rendered:
+            # With over half its layers spared, a network is better off in plain FP16.
+            half = len(harm) // 2
+            for count in sorted({min(2**step, half) for step in range(half.bit_length() + 1)}):
+                candidate = self._try("int8", ranges, [layer for layer, _ in harm[:count]])
+                if not self._faults(candidate):
+                    return candidate
+        safer = "fp16" if self._on_gpu else "fp32"
+        remedy = f"Give --data with photos like those in flight, use --precision {safer}, {_WIDER}"
+        raise _rejection("INT8", faults, harm, remedy)
+
+    def _ranges(self) -> tuple[Ranges, list[str]]:
+        """The ranges for INT8, and anything that makes them unfit."""
+        if not self._images.rendered:
+            ranges, objects = calibrate(self.float_graph, self._settings, self._images.calibration)
+            scarce = f"the source finds only {objects} objects in the calibration images"
+            return ranges, [scarce] if objects < FEWEST_OBJECTS else []
+        if self._source.ranges and self._record("int8"):
+            return self._source.ranges, []
+        raise RejectedError(
+            "INT8 needs images to calibrate and check on. Give --data with photos or a video "
+            "in which the model finds objects."
+        )
+
+    def _try(
+        self, precision: str, ranges: Ranges | None = None, spared: Sequence[str] = ()
+    ) -> Candidate:
+        graph = self._profile.lower(self.float_graph, precision, ranges or {}, spared=spared)
+        network = self._as_on_target(graph, precision)
+        observed = run_on(network, self._settings, self._images)
+        comparison = compare(self._reference, observed, self._settings, self._images)
+        return Candidate(precision, graph.SerializeToString(), network, comparison, ranges, spared)
+
+    def _as_on_target(self, graph: onnx.ModelProto, precision: str) -> OnnxRuntime:
+        if self._on_gpu and precision != "fp32":
+            graph = simulate_half(graph)
+        return OnnxRuntime(graph.SerializeToString(), fuse_int8=not self._on_gpu)
+
+    def _record(self, precision: str) -> Comparison | None:
+        report = self._source.record
+        return report.records.get(f"{self._profile.backend}/{precision}") if report else None
+
+    def _faults(self, candidate: Candidate) -> list[str]:
+        """Without images, a record from real ones stands in, and rendered scenes recheck it."""
+        comparisons = [candidate.comparison]
+        record = self._record(candidate.precision)
+        if record and self._images.rendered:
+            comparisons = [record] if comparisons[0].box_f1 is None else [record, *comparisons]
+        return [
+            fault
+            for comparison in comparisons
+            for fault in comparison.faults(candidate.precision, self._tolerance)
+        ]
+
+    def _demand_exactness(self, comparison: Comparison, step: str) -> None:
+        faults = comparison.faults("fp32", self._tolerance)
+        if faults:
+            raise RejectedError(
+                f"{step}, {' and '.join(faults)}. "
+                "Upgrade onnx, onnxsim and onnxruntime, then export again."
+            )
+
+
+def _rejection(precision: str, faults: list[str], harm: blame.Harm, remedy: str) -> RejectedError:
+    return RejectedError(
+        f"In {precision}, {' and '.join(faults)}. "
+        f"The layers harmed most: {blame.name_worst(harm)}. {remedy}"
+    )

@@ -1,0 +1,131 @@
+"""One frame's way through one network: letterbox, inference, decoding and NMS."""
+
+from __future__ import annotations
+
+import threading
+from concurrent.futures import Future
+from dataclasses import dataclass
+from functools import partial
+from time import perf_counter
+from typing import Callable, NamedTuple, Sequence
+
+import numpy as np
+
+from edgedet.errors import EdgedetError
+from edgedet.runtime import nms
+from edgedet.runtime.decode import Candidates, decode
+from edgedet.runtime.letterbox import Letterbox
+from edgedet.settings import ModelSettings
+
+Network = Callable[[np.ndarray], Sequence[np.ndarray]]
+"""From BGR uint8 pixels (1, height, width, 3) to each level's logits and box terms."""
+
+
+class Accelerator:
+    """A network that works while the host does something else, in buffers of its own."""
+
+    pixels: np.ndarray
+
+    def launch(self) -> None:
+        """Start on what `pixels` holds."""
+        raise NotImplementedError
+
+    def wait(self) -> Sequence[np.ndarray]:
+        """The outputs, valid until the next launch."""
+        raise NotImplementedError
+
+    def __call__(self, pixels: np.ndarray) -> Sequence[np.ndarray]:
+        self.pixels[:] = pixels
+        self.launch()
+        return [output.copy() for output in self.wait()]
+
+
+@dataclass
+class StageSeconds:
+    prepare: float = 0.0
+    network: float = 0.0
+    decode: float = 0.0
+
+
+class _InFlight(NamedTuple):
+    wait: Callable[[], Sequence[np.ndarray]]
+    result: Future[Candidates]
+    seconds: StageSeconds
+
+
+class Lane:
+    """Holds one frame at a time. Whoever needs the lane next finishes that frame for its owner.
+
+    So no lock is held between `submit` and the result, and any mix of threads and unfinished
+    streams is safe.
+    """
+
+    def __init__(self, network: Network, settings: ModelSettings, confidence: float) -> None:
+        self._network: Network | None = network
+        self._settings, self._confidence = settings, confidence
+        canvas = network.pixels if isinstance(network, Accelerator) else None
+        self._letterbox = Letterbox(settings.size, canvas)
+        self._lock = threading.Lock()
+        self._in_flight: _InFlight | None = None
+
+    def submit(self, frame: np.ndarray, seconds: StageSeconds) -> Callable[[], Candidates]:
+        """Reads `frame` at once, and returns the function that waits for its boxes."""
+        with self._lock:
+            self._finish()
+            network = self._network
+            if network is None:
+                raise EdgedetError("This Detector is closed. Make a new one.")
+            started = perf_counter()
+            pixels = self._letterbox(frame)
+            prepared = perf_counter()
+            if isinstance(network, Accelerator):
+                network.launch()
+            wait = network.wait if isinstance(network, Accelerator) else partial(network, pixels)
+            own = self._in_flight = _InFlight(wait, Future(), seconds)
+            seconds.prepare += prepared - started
+            seconds.network += perf_counter() - prepared
+
+        def collect() -> Candidates:
+            if not own.result.done():
+                with self._lock:
+                    if self._in_flight is own:
+                        self._finish()
+            return own.result.result()
+
+        return collect
+
+    def close(self) -> None:
+        """After this, the network's buffers are never touched."""
+        with self._lock:
+            self._finish()
+            self._network = None
+
+    def _finish(self) -> None:
+        if self._in_flight is None:
+            return
+        wait, result, seconds = self._in_flight
+        try:
+            started = perf_counter()
+            outputs = wait()
+            inferred = perf_counter()
+            found = self._boxes(outputs)
+            seconds.network += inferred - started
+            seconds.decode += perf_counter() - inferred
+        except Exception as error:  # it belongs to the frame's owner, who may not be this caller
+            self._in_flight = None
+            result.set_exception(error)
+        else:
+            self._in_flight = None
+            result.set_result(found)
+
+    def _boxes(self, outputs: Sequence[np.ndarray]) -> Candidates:
+        settings = self._settings
+        floor = self._confidence * (nms.VOTER_SHARE if settings.average_boxes else 1)
+        candidates = decode(outputs, settings.strides, floor)
+        kept = nms.suppress(candidates, self._confidence, settings.nms_overlap)
+        if settings.average_boxes:
+            kept = nms.average(kept, candidates, settings.nms_overlap)
+        xyxy = self._letterbox.to_frame(kept.xyxy)
+        has_area = xyxy[:, 2:] > xyxy[:, :2]
+        kept = kept._replace(xyxy=xyxy)
+        return kept if has_area.all() else kept.take(has_area[:, 0] & has_area[:, 1])
