@@ -36,12 +36,17 @@ zoo: $(VENV)/.train
 	for model in edgedet-n lsm-yolo; do \
 		$(BIN)/edgedet train $$model --data "$(DATA)" --recipe wheat --time $(TIME) -o runs/$$model \
 		|| exit; done
+	$(BIN)/edgedet train runs/lsm-yolo --for-tpu --data "$(DATA)" --recipe wheat --time $(TIME) \
+		-o runs/lsm-yolo-tpu
 
 # Makes the run in RUN the shipped weights MODEL, with a parity record from DATA for each scheme.
 SHIPPED = models/$(subst .,/,$(MODEL))
 ship: $(VENV)/.train
 	$(BIN)/edgedet export "$(RUN)" --data "$(DATA)" --target orin-nano -o build/ship.edgedet
 	$(BIN)/edgedet export build/ship.edgedet --data "$(DATA)" --precision int8 -o build/ship.edgedet
+ifneq ($(MODEL),lsm-yolo.wheat)
+	$(BIN)/edgedet export build/ship.edgedet --data "$(DATA)" --target coral -o build/ship.edgedet
+endif
 	$(BIN)/edgedet export build/ship.edgedet --data "$(DATA)" --target cpu -o $(SHIPPED).edgedet
 	cp "$(RUN)/weights.safetensors" $(SHIPPED).safetensors
 

@@ -20,6 +20,10 @@ FORMAT_VERSION = 1
 
 GRAPH = "model.onnx"
 PLUGIN_GRAPH = "plugin.onnx"
+TFLITE = "model.tflite"
+COMPILED = "model_edgetpu.tflite"
+COMPILER_LOG = "compiler.log"
+TUNING = "tuning.graph"
 SOURCE_GRAPH = "source.graph"
 RANGES = "ranges.json"
 PARITY = "parity.json"
@@ -27,7 +31,7 @@ SELF_TEST_IMAGE = "selftest.jpg"
 SELF_TEST_OUTPUT = "selftest.json"
 _MANIFEST = "manifest.json"
 _CHECKSUMS = "SHA256SUMS"
-_REQUIRED = (GRAPH, SOURCE_GRAPH, PARITY, SELF_TEST_IMAGE, SELF_TEST_OUTPUT)
+_REQUIRED = (SOURCE_GRAPH, PARITY, SELF_TEST_IMAGE, SELF_TEST_OUTPUT)
 
 _MOST_MEMBERS = 64
 _MOST_BYTES = 2**30
@@ -60,6 +64,8 @@ def write_bundle(path: Path, bundle: Bundle) -> None:
         "precision": bundle.precision,
         "settings": asdict(bundle.settings),
     }
+    if bundle.backend == "tflite":
+        manifest["compiled"] = COMPILED in bundle.members
     members = {_MANIFEST: json.dumps(manifest, indent=2).encode(), **bundle.members}
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
@@ -77,12 +83,13 @@ def read_bundle(path: Path) -> Bundle:
         check_format_version(path, manifest["format"], FORMAT_VERSION)
         if members.pop(_CHECKSUMS) != _checksums(members):
             raise ValueError("its contents do not match their checksums")
+        graph = TFLITE if manifest["backend"] == "tflite" else GRAPH
         return Bundle(
             manifest["target"],
             manifest["backend"],
             manifest["precision"],
             ModelSettings.from_json(manifest["settings"]),
-            {name: members[name] for name in (*_REQUIRED, *members) if name != _MANIFEST},
+            {name: members[name] for name in (graph, *_REQUIRED, *members) if name != _MANIFEST},
         )
     except (OSError, *_DAMAGE) as error:
         if isinstance(error, OSError) and error.filename:

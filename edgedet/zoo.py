@@ -12,7 +12,9 @@ _PACKAGE = Path(__file__).parent
 DATA_ROOT = _PACKAGE / "_data" if (_PACKAGE / "_data").is_dir() else _PACKAGE.parent
 _MODELS = DATA_ROOT / "models"
 
-DEFAULT_MODEL = "lsm-yolo.wheat"
+
+def default_model(target: str | None) -> str:
+    return "lsm-yolo-tpu.wheat" if target == "coral" else "lsm-yolo.wheat"
 
 
 def architectures() -> list[str]:

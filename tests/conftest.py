@@ -122,6 +122,19 @@ def jetson_bundle(tmp_path_factory):
     return make
 
 
+@pytest.fixture(scope="session")
+def coral_bundle(tmp_path_factory):
+    path = tmp_path_factory.mktemp("bundles") / "coral.edgedet"
+    write_bundle(path, export(locate("edgedet-n.wheat"), target="coral", size=(192, 128)))
+    return path
+
+
+@pytest.fixture
+def frames(field):
+    """At the trained scale for those small bundles."""
+    return [field[0][60 * n : 60 * n + 256, 50 * n : 50 * n + 384] for n in range(8)]
+
+
 @pytest.fixture
 def gpu(monkeypatch, tmp_path):
     """A stand-in GPU with TensorRT and an empty cache. `gpu.install` changes its libraries."""

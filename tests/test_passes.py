@@ -19,11 +19,14 @@ from edgedet.export.passes.fold_norms import fold_norms
 from edgedet.export.passes.pack_stem import pack_stem
 from edgedet.export.passes.specialise import specialise
 from edgedet.export.profile import load_profile
+from edgedet.export.tflite.ops import lower
+from edgedet.export.tflite.plan import make_plan
 from edgedet.models.layers.conv import ConvNorm
 from edgedet.models.network import DetectionNetwork
 from edgedet.models.tracing import trace
 from edgedet.models.weights import Model
 from edgedet.runtime.backends.onnx_runtime import OnnxRuntime
+from edgedet.runtime.backends.tflite.interpreter import Interpreter
 from edgedet.runtime.pipeline import Pipeline
 from edgedet.runtime.selftest import output_error
 
@@ -124,7 +127,8 @@ class Transcriber(DetectionNetwork):
         return [(self.stem(images),) * 2]
 
 
-def test_int8_keeps_scores_beside_large_boxes_and_small_objects():
+@pytest.mark.parametrize("target", ["cpu", "coral"])
+def test_int8_keeps_scores_beside_large_boxes_and_small_objects(target):
     objects = [(0.1, 600, 39, 40), (0.5, 600, 40, 40), (0.9, 600, 41, 40)]
     objects += [(0.7, 12, 5 * index + 2, 3) for index in range(7)]
     frame, expected = np.zeros((640, 640, 3), np.uint8), []
@@ -138,9 +142,13 @@ def test_int8_keeps_scores_beside_large_boxes_and_small_objects():
     model = Model(Transcriber().eval(), {}, settings(class_names=tuple("abcdefghij")))
     graph = float_graph(model)
     ranges, _ = calibrate(graph, model.settings, [lambda: frame])
-    quantized = load_profile("cpu").lower(graph, "int8", ranges)
-    assert "QuantizeLinear" in {node.op_type for node in quantized.graph.node}
-    found = Pipeline(session(quantized), model.settings, confidence=0.05)(frame)
+    lowered = load_profile(target).lower(graph, "int8", ranges)
+    if target == "coral":
+        network = Interpreter(lower(lowered, make_plan(lowered, ranges)), [8])
+    else:
+        assert "QuantizeLinear" in {node.op_type for node in lowered.graph.node}
+        network = session(lowered)
+    found = Pipeline(network, model.settings, confidence=0.05)(frame)
     found = found[np.argsort(found.class_id)]
     assert found.class_id.tolist() == list(range(10))
     assert found.confidence == pytest.approx([each[0] for each in objects], abs=0.02)

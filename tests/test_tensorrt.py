@@ -17,11 +17,6 @@ each_library = pytest.mark.parametrize("cuda", ["cuda.bindings.runtime", "pycuda
 
 
 @pytest.fixture
-def frames(field):
-    return [field[0][60 * n : 60 * n + 256, 50 * n : 50 * n + 384] for n in range(8)]
-
-
-@pytest.fixture
 def bundle(jetson_bundle):
     return jetson_bundle()
 

@@ -1,5 +1,6 @@
 """`edgedet export`."""
 
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Optional
 
@@ -11,7 +12,7 @@ from edgedet.errors import EdgedetError, is_installed, needs_extra
 from edgedet.files import write_atomically
 from edgedet.locate import BUNDLE_SUFFIX, is_bundle, locate
 from edgedet.settings import parse_size
-from edgedet.zoo import DEFAULT_MODEL, shipped_weights
+from edgedet.zoo import default_model, shipped_weights
 
 if TYPE_CHECKING:
     from edgedet.bundle import Bundle
@@ -20,11 +21,14 @@ _ENGINE_SUFFIX = ".engine"
 
 
 def command(
-    model: str = typer.Argument(
-        DEFAULT_MODEL, help="Shipped weights, a run, a bundle or an Ultralytics .pt."
+    model: Optional[str] = typer.Argument(
+        None,
+        help="Shipped weights, a run, a bundle or an Ultralytics .pt. "
+        "Default: lsm-yolo.wheat, or for coral lsm-yolo-tpu.wheat.",
     ),
     target: Optional[str] = typer.Option(
-        None, help="cpu, orin-nano or xavier-nx. Default: this Jetson, or a bundle's own, or cpu."
+        None,
+        help="cpu, orin-nano, xavier-nx or coral. Default: a bundle's own, this Jetson or cpu.",
     ),
     size: Optional[str] = typer.Option(None, help="Input size, such as 640 or 640x384."),
     precision: Optional[str] = typer.Option(
@@ -50,6 +54,7 @@ def command(
     """Export a model as one bundle, if it still detects the same things."""
     from edgedet.bundle import read_bundle, write_bundle
 
+    model = model or default_model(target)
     path, input_size = locate(model), parse_size(size) if size else None
     bundle, board = read_bundle(path) if is_bundle(path) else None, jetson.find_board()
     own_target = bundle.target if bundle else "cpu"
@@ -58,8 +63,8 @@ def command(
     wants_engine = output.suffix.lower() == _ENGINE_SUFFIX
     _check_output(output, target, wants_engine)
 
-    # A Jetson bundle that is already what was asked for needs only its engine.
-    ready = bundle and bundle.backend == "tensorrt" and bundle.target == target
+    # A board's bundle that is already what was asked for needs only building or compiling.
+    ready = bundle and bundle.target == target != "cpu"
     if bundle and ready and precision is None:
         precision = bundle.precision
     if not bundle or not ready or input_size or data or precision != bundle.precision:
@@ -79,6 +84,8 @@ def command(
         _build_engine(bundle, device or "cuda", output if wants_engine else None)
     elif bundle.backend == "tensorrt":
         print("The engine itself is unchecked until its self-test on the board: `edgedet doctor`.")
+    elif bundle.backend == "tflite":
+        bundle = _compile(bundle, output)
     if not wants_engine:
         write_bundle(output, bundle)
     width, height = bundle.settings.size
@@ -91,7 +98,7 @@ def _check_output(output: Path, target: str, wants_engine: bool) -> None:
             f"{output} cannot be a bundle. Give -o a file ending in {BUNDLE_SUFFIX} "
             f"or, on a board, {_ENGINE_SUFFIX}."
         )
-    if wants_engine and target == "cpu":
+    if wants_engine and target in ("cpu", "coral"):
         raise EdgedetError(f"{output} would be a TensorRT engine. Give --target a Jetson.")
     if wants_engine and not (jetson.find_board() or is_installed("tensorrt")):
         raise EdgedetError(
@@ -101,7 +108,7 @@ def _check_output(output: Path, target: str, wants_engine: bool) -> None:
 
 
 def _build_engine(bundle: "Bundle", device: str, plain: Optional[Path]) -> None:
-    from edgedet.runtime.backends import choose_device
+    from edgedet.runtime.backends.devices import choose_device
     from edgedet.runtime.backends.tensorrt.engines import open_engine
     from edgedet.runtime.backends.tensorrt.plugin import LIBRARY
 
@@ -116,6 +123,22 @@ def _build_engine(bundle: "Bundle", device: str, plain: Optional[Path]) -> None:
         print(f"Wrote {library}, which must be loaded first, as with `trtexec --plugins`.")
     if plain:
         write_atomically(plain, engine.plan)
+
+
+def _compile(bundle: "Bundle", output: Path) -> "Bundle":
+    from edgedet.bundle import COMPILER_LOG
+    from edgedet.export.tflite.compiler import PROGRAM, compile_if_possible, parse_report
+
+    bundle = compile_if_possible(bundle)
+    if COMPILER_LOG in bundle.members:
+        print(parse_report(bundle.members[COMPILER_LOG].decode()).summary())
+    else:
+        name = shlex.quote(str(output))
+        print(
+            f"The bundle is UNCOMPILED, since {PROGRAM} is not installed: only a CPU can run it. "
+            f"On x86-64 Linux with the compiler, finish it with: edgedet export {name} -o {name}"
+        )
+    return bundle
 
 
 def _short_name(model: str) -> str:

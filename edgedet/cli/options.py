@@ -2,5 +2,7 @@
 
 import typer
 
-DEVICE = typer.Option(None, help="cpu, cuda, dla0 or dla1. Default: what the bundle is for.")
+DEVICE = typer.Option(
+    None, help="cpu; cuda, dla0 or dla1; tpu, usb:N or pci:N. Default: what the bundle is for."
+)
 TILE = typer.Option(None, "--tile/--no-tile", help="Default: tile images too large to shrink.")

@@ -22,6 +22,9 @@ def command(
     recipe: str = typer.Option("default", help="Hyperparameters, by name."),
     device: Optional[str] = typer.Option(None, help="cpu, cuda or cuda:N. Default: the fastest."),
     seed: int = typer.Option(0, min=0, help="Seeds the new weights and the crops."),
+    for_tpu: bool = typer.Option(
+        False, "--for-tpu", help="Convert an lsm-yolo to lsm-yolo-tpu, which a Coral can run."
+    ),
 ) -> None:
     """Train or fine-tune a model. Repeat the command to resume it."""
     with needs_extra("train", "Training"):
@@ -31,7 +34,15 @@ def command(
         from edgedet.train.trainer import train
 
     best = train(
-        model, data, output, budget=budget, size=input_size, recipe=recipe, device=device, seed=seed
+        model,
+        data,
+        output,
+        budget=budget,
+        size=input_size,
+        recipe=recipe,
+        device=device,
+        seed=seed,
+        for_tpu=for_tpu,
     )
     print(
         f"Saved {output}: AP50 {best['map50']:.3f}, AP50-95 {best['map50_95']:.3f}, "

@@ -6,11 +6,12 @@ from typing import Iterator
 
 from edgedet import jetson
 from edgedet.bundle import PLUGIN_GRAPH
+from edgedet.doctor.coral import check_coral
 from edgedet.doctor.finding import Finding
 from edgedet.doctor.gpu import check_gpu
 from edgedet.doctor.system import check_system
 from edgedet.errors import EdgedetError
-from edgedet.runtime.backends import choose_device
+from edgedet.runtime.backends.devices import choose_device
 from edgedet.runtime.backends.tensorrt.engines import open_engine
 from edgedet.runtime.detector import Detector, open_bundle
 
@@ -19,6 +20,7 @@ def check_up(model: str | None = None, device: str | None = None) -> Iterator[Fi
     board = jetson.find_board()
     yield from check_system(board)
     yield from check_gpu(on_board=board is not None)
+    yield from check_coral()
     if model:
         try:
             yield from _preflight(model, device, board)
@@ -31,9 +33,9 @@ def _preflight(model: str, device: str | None, board: jetson.Board | None) -> It
     bundle = open_bundle(model)
     device = choose_device(bundle, device)
     passed = f"{model} passed its self-test in {bundle.precision.upper()} on {device}"
-    if device == "cpu":
+    if device == "cpu" or bundle.backend != "tensorrt":
         Detector(model, device=device).close()
-        if board:
+        if board and device == "cpu":
             remedy = f"To use the GPU, run: edgedet export MODEL --target {board.target}"
             yield Finding("Model", "warning", passed, remedy)
         else:

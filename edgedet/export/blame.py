@@ -9,13 +9,12 @@ import onnx
 
 from edgedet.export.calibration import observe
 from edgedet.export.graph import GraphEditor, layer_name
-from edgedet.export.images import LoadImage
+from edgedet.export.images import LoadImage, network_inputs
 from edgedet.export.passes.deform import as_standard_ops
 from edgedet.export.passes.quantize import Ranges, quantized_tensors, steps
 from edgedet.export.passes.symmetric import quantizable_layers, quantize_symmetric
 from edgedet.progress import progress
 from edgedet.runtime.backends.onnx_runtime import OnnxRuntime
-from edgedet.runtime.letterbox import Letterbox
 from edgedet.runtime.selftest import output_error
 from edgedet.settings import ModelSettings
 
@@ -59,7 +58,7 @@ def harm_of_symmetric(
     model: onnx.ModelProto, settings: ModelSettings, ranges: Ranges, images: Sequence[LoadImage]
 ) -> Harm:
     """The error in the network's outputs when one conv alone is in INT8."""
-    inputs = [Letterbox(settings.size)(_at_scale(load(), settings)) for load in images[:2]]
+    inputs = network_inputs(images[:2], settings)
     layers = quantizable_layers(model, ranges)
 
     def outputs(spared: set[str]) -> list[Sequence[np.ndarray]]:
@@ -72,14 +71,6 @@ def harm_of_symmetric(
             errors[layer] = max(map(output_error, expected, outputs(set(layers) - {layer})))
             report(len(errors) / len(layers), "")
     return sorted(errors.items(), key=lambda item: -item[1])
-
-
-def _at_scale(image: np.ndarray, settings: ModelSettings) -> np.ndarray:
-    """As much of a large image as the network sees in one tile."""
-    if settings.scale is None:
-        return image
-    width, height = (round(side / settings.scale) for side in settings.size)
-    return image[:height, :width]
 
 
 def _rounding_harm(

@@ -21,6 +21,9 @@ from edgedet.settings import ModelSettings
 _PERCENTILE = 90
 # SiLU is within 0.003 of zero below this, so lower inputs need no steps of their own.
 _SILU_FLOOR = -8.0
+_HEADROOM = 1.25
+# Scores of 0.0003, under any useful threshold, and 0.98.
+_LOGIT_FLOOR, _LEAST_LOGIT_CEILING = -8.0, 4.0
 
 
 def calibrate(
@@ -28,7 +31,9 @@ def calibrate(
 ) -> tuple[Ranges, int]:
     """The ranges, and how many objects the model found. Inputs with none count only if all are."""
     editor = GraphEditor(model)
-    names = _roundable(editor)
+    shapes = editor.shapes()
+    outputs = [output.name for output in editor.graph.output]
+    names = [name for name in shapes if name not in outputs]
     least_logit = math.log(settings.confidence / (1 - settings.confidence))
     extremes, with_objects = [], []
 
@@ -44,6 +49,14 @@ def calibrate(
         name: (max(low, _SILU_FLOOR) if _feeds_only_silu(editor, name) else low, high)
         for name, low, high in zip(names, lows.tolist(), highs.tolist())
     }
+    # Clipping a gate or an output would change every result, or cap the size of a box.
+    last_convs = [editor.producer[name].input[0] for name in outputs]
+    for index, name in enumerate(names):
+        if name in last_convs or shapes[name][2:] == (1, 1):
+            low, high = _HEADROOM * table[:, index].min(), _HEADROOM * table[:, index].max()
+            if name in last_convs[::2]:
+                low, high = _LOGIT_FLOOR, max(high, _LEAST_LOGIT_CEILING)
+            ranges[name] = float(low), float(high)
     return ranges, objects
 
 
@@ -72,17 +85,6 @@ def observe(
 
     detect = Pipeline(network, settings, confidence=settings.confidence)
     return sum(len(detect(load())) for load in images)
-
-
-def _roundable(editor: GraphEditor) -> list[str]:
-    """Not the outputs, nor pooled gates: those are cheap and sensitive."""
-    outputs = {output.name for output in editor.graph.output}
-    exact = outputs | {editor.producer[name].input[0] for name in outputs}
-    return [
-        name
-        for name, shape in editor.shapes().items()
-        if len(shape) == 4 and shape[2:] != (1, 1) and name not in exact
-    ]
 
 
 def _feeds_only_silu(editor: GraphEditor, name: str) -> bool:

@@ -11,9 +11,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from edgedet.bundle import GRAPH, PARITY, PLUGIN_GRAPH, RANGES, SOURCE_GRAPH, Bundle
+from edgedet.bundle import GRAPH, PARITY, PLUGIN_GRAPH, RANGES, SOURCE_GRAPH, TFLITE, TUNING, Bundle
 from edgedet.data.rendered import render_field
-from edgedet.errors import EdgedetError, choices_hint
+from edgedet.errors import EdgedetError, choices_hint, needs_extra
 from edgedet.export.gate import Candidate, Gate, RejectedError
 from edgedet.export.images import ExportImages, gather_images, rendered_images
 from edgedet.export.parity import Tolerance
@@ -47,6 +47,10 @@ def export(
         hint = choices_hint(precision, profile.precisions)
         raise EdgedetError(f"The {target} target has no precision '{precision}'. {hint}")
     source = open_source(path)
+    if profile.backend == "tflite":
+        with needs_extra("export", "Exporting for Coral"):
+            from edgedet.export.coral import refuse_sampling
+        refuse_sampling(source)
     if data is None and source.dataset:
         if source.dataset.exists():
             data = source.dataset
@@ -79,24 +83,32 @@ class _Export:
         self._profile = load_profile(target)
         self._gate = Gate(source, settings, self._profile, images, tolerance)
         self._report = replace(source.record or ParityReport(), tolerance=tolerance, passed_over={})
-        self._ranges = source.ranges
+        self._ranges, self._tuning = source.ranges, source.tuning
 
     def run(self, path: Path, precision: str) -> Bundle:
         try:
             if self._source.pytorch:
                 self._report.pytorch = self._gate.against_pytorch(self._source.pytorch)
-            chosen = self._gate.fp32()
-            if precision == "fastest":
-                chosen = self._faster_of(chosen)
-            elif precision != "fp32":
-                chosen = self._gate.fp16() if precision == "fp16" else self._gate.int8()
+            chosen = self._choose(precision)
         except RejectedError as reason:
             raise EdgedetError(
                 f"{path} fails the parity gate, so no bundle was made. {reason}"
             ) from None
         self._record(chosen)
-        self._report.own = chosen.comparison
+        self._report.own, self._report.notes = chosen.comparison, list(chosen.notes)
         return self._bundle(chosen)
+
+    def _choose(self, precision: str) -> Candidate:
+        if self._profile.backend == "tflite":
+            from edgedet.export.coral import int8_for_coral
+
+            return int8_for_coral(self._gate)
+        fp32 = self._gate.fp32()
+        if precision == "fastest":
+            return self._faster_of(fp32)
+        if precision == "fp32":
+            return fp32
+        return self._gate.fp16() if precision == "fp16" else self._gate.int8()
 
     def _record(self, passed: Candidate) -> None:
         """Keep what was measured on given images, for later exports to cite."""
@@ -104,9 +116,10 @@ class _Export:
             return
         report, scheme = self._report, f"{self._profile.backend}/{passed.precision}"
         if passed.ranges and passed.ranges != self._ranges:
-            self._ranges, report.spared_layers = passed.ranges, []
+            self._ranges, self._tuning, report.spared_layers = passed.ranges, None, []
             report.records = {s: r for s, r in report.records.items() if not s.endswith("int8")}
         report.records = {**report.records, scheme: passed.comparison}
+        self._tuning = passed.tuning or self._tuning
         if scheme == "tensorrt/int8":
             report.spared_layers = list(passed.spared)
 
@@ -138,15 +151,18 @@ class _Export:
 
     def _bundle(self, chosen: Candidate) -> Bundle:
         scene = encode_jpeg(cv2.resize(render_field(0)[0], (512, 512)))
+        graph, backend = self._gate.float_graph, self._profile.backend
+        is_onnx = backend != "tflite"
         members = {
-            GRAPH: chosen.graph,
-            SOURCE_GRAPH: pack_graph(self._source.graph, chosen.graph),
+            GRAPH if is_onnx else TFLITE: chosen.graph,
+            SOURCE_GRAPH: pack_graph(self._source.graph, chosen.graph if is_onnx else b""),
             PARITY: self._report.to_json(),
             **make_self_test(chosen.network, self._settings.size, scene),
         }
         if self._ranges:
             members[RANGES] = json.dumps(self._ranges).encode()
-        graph, backend = self._gate.float_graph, self._profile.backend
+        if self._tuning:
+            members[TUNING] = self._tuning
         if backend == "tensorrt" and has_deform_convs(graph):
             members[PLUGIN_GRAPH] = self._profile.lower(
                 graph, chosen.precision, chosen.ranges or {}, spared=chosen.spared, plugin=True

@@ -22,8 +22,6 @@ from edgedet.runtime.decode import DeadNetworkError
 from edgedet.runtime.lane import Network
 from edgedet.settings import ModelSettings
 
-_WIDER = "or state a wider tolerance (see --help)."
-
 
 class RejectedError(Exception):
     """A graph did not pass the gate; the message says why."""
@@ -33,15 +31,17 @@ class RejectedError(Exception):
 class Candidate:
     precision: str
     graph: bytes
-    network: OnnxRuntime
+    network: Network
     """Computes here what the target will."""
     comparison: Comparison
     ranges: Ranges | None = None
     spared: Sequence[str] = ()
+    tuning: bytes | None = None
+    notes: Sequence[str] = ()
 
 
 class Gate:
-    """Each public method returns what has passed, or raises `RejectedError`."""
+    """A method named for a precision returns what has passed, or raises `RejectedError`."""
 
     def __init__(
         self,
@@ -51,16 +51,16 @@ class Gate:
         images: ExportImages,
         tolerance: Tolerance,
     ) -> None:
-        self._source, self._settings, self._profile = source, settings, profile
-        self._images, self._tolerance = images, tolerance
+        self.source, self.settings, self.profile = source, settings, profile
+        self.images, self._tolerance = images, tolerance
         self._on_gpu = profile.backend == "tensorrt"
         self.float_graph = specialise(source.graph, settings)
         plain = as_standard_ops(specialise(source.graph, settings, simplify=False))
         self._reference = run_on(OnnxRuntime(plain.SerializeToString()), settings, images)
 
     def against_pytorch(self, pytorch: Network) -> Comparison:
-        observed = run_on(pytorch, self._settings, self._images)
-        comparison = compare(observed, self._reference, self._settings, self._images)
+        observed = run_on(pytorch, self.settings, self.images)
+        comparison = compare(observed, self._reference, self.settings, self.images)
         self._demand_exactness(comparison, "Against PyTorch")
         return comparison
 
@@ -72,45 +72,49 @@ class Gate:
     def fp16(self) -> Candidate:
         try:
             candidate = self._try("fp16")
-            faults = self._faults(candidate)
+            faults = self.faults(candidate)
         except DeadNetworkError:
             faults = ["its values overflow"]
         if faults:
-            harm = blame.harm_of_half(self.float_graph, self._settings, self._images.checking)
-            raise _rejection("FP16", faults, harm, f"Use --precision fp32, {_WIDER}")
+            harm = blame.harm_of_half(self.float_graph, self.settings, self.images.checking)
+            raise rejection("FP16", faults, harm, "Use --precision fp32,")
         return candidate
 
     def int8(self) -> Candidate:
-        ranges, unfit = self._ranges()
-        record = self._source.record
-        spared = record.spared_layers if record and self._images.rendered else []
+        ranges, unfit = self.ranges()
+        record = self.source.record
+        spared = record.spared_layers if record and self.images.rendered else []
         candidate = self._try("int8", ranges, spared)
-        faults = unfit + self._faults(candidate)
+        faults = unfit + self.faults(candidate)
         if not faults:
             return candidate
 
         measure_harm = blame.harm_of_symmetric if self._on_gpu else blame.harm_of_uint8
-        images = self._images.calibration or self._images.checking
-        harm = measure_harm(self.float_graph, self._settings, ranges, images)
-        if self._on_gpu and not unfit and not self._images.rendered:
+        images = self.images.calibration or self.images.checking
+        harm = measure_harm(self.float_graph, self.settings, ranges, images)
+        if self._on_gpu and not unfit and not self.images.rendered:
             # With over half its layers spared, a network is better off in plain FP16.
             half = len(harm) // 2
             for count in sorted({min(2**step, half) for step in range(half.bit_length() + 1)}):
                 candidate = self._try("int8", ranges, [layer for layer, _ in harm[:count]])
-                if not self._faults(candidate):
+                if not self.faults(candidate):
                     return candidate
         safer = "fp16" if self._on_gpu else "fp32"
-        remedy = f"Give --data with photos like those in flight, use --precision {safer}, {_WIDER}"
-        raise _rejection("INT8", faults, harm, remedy)
+        remedy = f"Give --data with photos like those in flight, use --precision {safer},"
+        raise rejection("INT8", faults, harm, remedy)
 
-    def _ranges(self) -> tuple[Ranges, list[str]]:
+    def compare(self, network: Network) -> Comparison:
+        observed = run_on(network, self.settings, self.images)
+        return compare(self._reference, observed, self.settings, self.images)
+
+    def ranges(self) -> tuple[Ranges, list[str]]:
         """The ranges for INT8, and anything that makes them unfit."""
-        if not self._images.rendered:
-            ranges, objects = calibrate(self.float_graph, self._settings, self._images.calibration)
+        if not self.images.rendered:
+            ranges, objects = calibrate(self.float_graph, self.settings, self.images.calibration)
             scarce = f"the source finds only {objects} objects in the calibration images"
             return ranges, [scarce] if objects < FEWEST_OBJECTS else []
-        if self._source.ranges and self._record("int8"):
-            return self._source.ranges, []
+        if self.source.ranges and self._record("int8"):
+            return self.source.ranges, []
         raise RejectedError(
             "INT8 needs images to calibrate and check on. Give --data with photos or a video "
             "in which the model finds objects."
@@ -119,11 +123,10 @@ class Gate:
     def _try(
         self, precision: str, ranges: Ranges | None = None, spared: Sequence[str] = ()
     ) -> Candidate:
-        graph = self._profile.lower(self.float_graph, precision, ranges or {}, spared=spared)
+        graph = self.profile.lower(self.float_graph, precision, ranges or {}, spared=spared)
         network = self._as_on_target(graph, precision)
-        observed = run_on(network, self._settings, self._images)
-        comparison = compare(self._reference, observed, self._settings, self._images)
-        return Candidate(precision, graph.SerializeToString(), network, comparison, ranges, spared)
+        content = graph.SerializeToString()
+        return Candidate(precision, content, network, self.compare(network), ranges, spared)
 
     def _as_on_target(self, graph: onnx.ModelProto, precision: str) -> OnnxRuntime:
         if self._on_gpu and precision != "fp32":
@@ -131,14 +134,14 @@ class Gate:
         return OnnxRuntime(graph.SerializeToString(), fuse_int8=not self._on_gpu)
 
     def _record(self, precision: str) -> Comparison | None:
-        report = self._source.record
-        return report.records.get(f"{self._profile.backend}/{precision}") if report else None
+        report = self.source.record
+        return report.records.get(f"{self.profile.backend}/{precision}") if report else None
 
-    def _faults(self, candidate: Candidate) -> list[str]:
+    def faults(self, candidate: Candidate) -> list[str]:
         """Without images, a record from real ones stands in, and rendered scenes recheck it."""
         comparisons = [candidate.comparison]
         record = self._record(candidate.precision)
-        if record and self._images.rendered:
+        if record and self.images.rendered:
             comparisons = [record] if comparisons[0].box_f1 is None else [record, *comparisons]
         return [
             fault
@@ -155,8 +158,9 @@ class Gate:
             )
 
 
-def _rejection(precision: str, faults: list[str], harm: blame.Harm, remedy: str) -> RejectedError:
+def rejection(precision: str, faults: list[str], harm: blame.Harm, remedy: str) -> RejectedError:
     return RejectedError(
         f"In {precision}, {' and '.join(faults)}. "
-        f"The layers harmed most: {blame.name_worst(harm)}. {remedy}"
+        f"The layers harmed most: {blame.name_worst(harm)}. {remedy} "
+        "or state a wider tolerance (see --help)."
     )

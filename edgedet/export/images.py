@@ -14,6 +14,8 @@ from edgedet.data.dataset import Photo
 from edgedet.data.formats import find_dataset
 from edgedet.data.rendered import render_field
 from edgedet.errors import EdgedetError
+from edgedet.runtime.letterbox import Letterbox
+from edgedet.runtime.tiling import needs_tiles
 from edgedet.settings import ModelSettings
 from edgedet.sources.images import IMAGE_SUFFIXES, images_at, read_image
 
@@ -73,6 +75,21 @@ def rendered_images(settings: ModelSettings) -> ExportImages:
     return ExportImages(
         [], [partial(render, seed) for seed in range(_RENDERED_IMAGES)], rendered=True
     )
+
+
+def network_inputs(images: Sequence[LoadImage], settings: ModelSettings) -> list[np.ndarray]:
+    """One for each image: all of it or, if prediction would tile it, its middle tile."""
+    inputs = []
+    for load in images:
+        image = load()
+        if settings.scale and needs_tiles(
+            (image.shape[1], image.shape[0]), settings.size, settings.scale
+        ):
+            width, height = (round(side / settings.scale) for side in settings.size)
+            top, left = max(image.shape[0] - height, 0) // 2, max(image.shape[1] - width, 0) // 2
+            image = image[top : top + height, left : left + width]
+        inputs.append(Letterbox(settings.size)(image))
+    return inputs
 
 
 def _unlabelled(data: Path) -> list[LoadImage]:

@@ -11,6 +11,7 @@ from edgedet.export.images import ExportImages
 from edgedet.metrics.matching import match
 from edgedet.metrics.scores import SCORING_CONFIDENCE, score
 from edgedet.progress import progress
+from edgedet.runtime.decode import as_floats
 from edgedet.runtime.detections import Detections
 from edgedet.runtime.lane import Network
 from edgedet.runtime.letterbox import Letterbox
@@ -114,7 +115,7 @@ def run_on(network: Network, settings: ModelSettings, images: ExportImages) -> O
         for load in images.checking:
             results.append(detect(load()))
             report(len(results) / len(images.checking), "")
-    return Observation(results, network(Letterbox(settings.size)(images.checking[0]())))
+    return Observation(results, as_floats(network(Letterbox(settings.size)(images.checking[0]()))))
 
 
 def compare(

@@ -16,6 +16,7 @@ from edgedet.export.passes.half import to_half
 from edgedet.export.passes.pack_stem import pack_stem
 from edgedet.export.passes.quantize import Ranges, quantize
 from edgedet.export.passes.symmetric import quantize_symmetric
+from edgedet.export.passes.tpu import rewrite_for_tpu
 from edgedet.zoo import DATA_ROOT
 
 
@@ -43,6 +44,7 @@ class Profile:
             "pool_by_conv": pool_by_conv,
             "quantize": partial(quantize, ranges=ranges),
             "quantize_symmetric": partial(quantize_symmetric, ranges=ranges, spared=spared),
+            "rewrite_for_tpu": partial(rewrite_for_tpu, ranges=ranges),
             "to_half": to_half,
             "upsample_by_gather": upsample_by_gather,
         }

@@ -23,6 +23,7 @@ class ParityReport:
     tolerance: Tolerance = field(default_factory=Tolerance)
     passed_over: dict[str, str] = field(default_factory=dict)
     """Why each other precision was not chosen."""
+    notes: list[str] = field(default_factory=list)
 
     def lines(self, scheme: str, *, traced: bool) -> list[str]:
         """For a person to read. `traced` says that PyTorch was run for this very export."""
@@ -34,6 +35,7 @@ class ParityReport:
         if self.own and self.own.rendered:
             shown[title + cited] = self.records.get(scheme)
         lines = [f"{title}: {found.summary()}." for title, found in shown.items() if found]
+        lines += self.notes
         if scheme == "tensorrt/int8" and self.spared_layers:
             lines.append(f"Left in FP16 to pass the gate: {', '.join(self.spared_layers)}.")
         return lines + [f"Not {name.upper()}. {why}" for name, why in self.passed_over.items()]
@@ -50,4 +52,5 @@ class ParityReport:
             spared_layers=fields["spared_layers"],
             tolerance=Tolerance(**fields["tolerance"]),
             passed_over=fields["passed_over"],
+            notes=fields["notes"],
         )

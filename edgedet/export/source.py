@@ -8,7 +8,7 @@ from pathlib import Path
 
 import onnx
 
-from edgedet.bundle import GRAPH, RANGES, SOURCE_GRAPH, Bundle, read_bundle
+from edgedet.bundle import GRAPH, RANGES, SOURCE_GRAPH, TUNING, Bundle, read_bundle
 from edgedet.errors import needs_extra
 from edgedet.export.passes.fold_norms import fold_norms
 from edgedet.export.passes.quantize import Ranges
@@ -28,6 +28,8 @@ class Source:
     """What a run was trained on."""
     ranges: Ranges | None = None
     record: ParityReport | None = None
+    tuning: bytes | None = None
+    """What the record for Coral was measured with."""
 
 
 def open_source(path: Path) -> Source:
@@ -39,6 +41,7 @@ def open_source(path: Path) -> Source:
             bundle.settings,
             ranges={name: (low, high) for name, (low, high) in ranges.items()},
             record=ParityReport.from_json(bundle.parity),
+            tuning=bundle.members.get(TUNING),
         )
     with needs_extra("train", f"Tracing {path}"):
         from edgedet.models.tracing import trace_file
@@ -69,7 +72,7 @@ def _unpack_graph(bundle: Bundle) -> onnx.ModelProto:
     missing = {name for node in model.graph.node for name in node.input}
     missing -= {name for node in model.graph.node for name in node.output}
     missing -= {tensor.name for tensor in model.graph.initializer}
-    held = _weights(bundle.members[GRAPH])
+    held = _weights(bundle.members.get(GRAPH, b""))
     model.graph.initializer.extend(tensor for name, tensor in held.items() if name in missing)
     return model
 

@@ -22,7 +22,9 @@ class Network(DetectionNetwork):
         stages: Sequence[Sequence[int]],
         neck_widths: Sequence[int],
         head_width: int,
+        for_tpu: bool = False,
     ) -> None:
+        """An Edge TPU cannot sample, and runs matrix products at some sizes only."""
         super().__init__(
             classes,
             strides=(4, 8, 16, 32),
@@ -30,13 +32,13 @@ class Network(DetectionNetwork):
             box_width=head_width,
             box_bins=16,
         )
-        self.backbone = Backbone(stem_width, stages, _lae)
+        self.backbone = Backbone(stem_width, stages, _lae, even_attention=for_tpu)
         self.neck = Neck([stage[-1] for stage in stages], neck_widths, _lae)
         self.laterals = nn.ModuleList(
             nn.Identity() if width == head_width else ConvNorm(width, head_width)
             for width in neck_widths
         )
-        self.head = DynamicHead(len(neck_widths), head_width)
+        self.head = DynamicHead(len(neck_widths), head_width, fixed_grid=for_tpu)
 
     def features(self, images: Tensor) -> list[tuple[Tensor, Tensor]]:
         levels = self.neck(self.backbone(images))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple, Sequence
+from typing import NamedTuple, Sequence, Union
 
 import numpy as np
 
@@ -15,6 +16,25 @@ _OUTWARDS = np.array([-1, -1, 1, 1], np.float32)
 
 class DeadNetworkError(EdgedetError):
     """The outputs are all zero, or not all finite."""
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """An INT8 output. It is thresholded as it is, and only the survivors become floats."""
+
+    integers: np.ndarray
+    scale: float
+    zero: int
+
+    def real(self, integers: np.ndarray) -> np.ndarray:
+        return (integers.astype(np.float32) - self.zero) * np.float32(self.scale)
+
+
+Output = Union[np.ndarray, Quantized]
+
+
+def as_floats(outputs: Sequence[Output]) -> list[np.ndarray]:
+    return [x.real(x.integers) if isinstance(x, Quantized) else x for x in outputs]
 
 
 class Candidates(NamedTuple):
@@ -30,7 +50,7 @@ class Candidates(NamedTuple):
         return parts[0] if len(parts) == 1 else Candidates(*map(np.concatenate, zip(*parts)))
 
 
-def decode(outputs: Sequence[np.ndarray], strides: Sequence[int], threshold: float) -> Candidates:
+def decode(outputs: Sequence[Output], strides: Sequence[int], threshold: float) -> Candidates:
     """`outputs` alternates each level's logits and box terms, both (1, rows, columns, n)."""
     least_logit = math.log(max(threshold, 1e-30)) - math.log(max(1 - threshold, 1e-30))
     return Candidates.join(
@@ -41,26 +61,36 @@ def decode(outputs: Sequence[np.ndarray], strides: Sequence[int], threshold: flo
     )
 
 
-def _decode_level(
-    logits: np.ndarray, terms: np.ndarray, stride: int, least_logit: float
-) -> Candidates:
-    _, rows, columns, classes = logits.shape
-    _check_alive(logits)
-    cells = (logits.ravel() >= least_logit).nonzero()[0]
+def _decode_level(logits: Output, terms: Output, stride: int, least_logit: float) -> Candidates:
+    stored = _stored(logits)
+    _, rows, columns, classes = stored.shape
+    _check_alive(stored)
+    if isinstance(logits, Quantized):
+        least_logit = math.ceil(least_logit / logits.scale) + logits.zero
+    cells = (stored.ravel() >= least_logit).nonzero()[0]
     if classes == 1:
-        best, class_id = logits.take(cells), np.zeros(len(cells), np.intp)
+        best, class_id = stored.take(cells), np.zeros(len(cells), np.intp)
     else:
         cells = np.unique(cells // classes)
-        survivors = logits.reshape(-1, classes).take(cells, 0)
+        survivors = stored.reshape(-1, classes).take(cells, 0)
         best, class_id = survivors.max(1), survivors.argmax(1)
-    distances = terms.reshape(rows * columns, -1).take(cells, 0)
+    distances = _stored(terms).reshape(rows * columns, -1).take(cells, 0)
     if len(cells):
-        _check_alive(distances)
+        _check_alive(_stored(terms) if isinstance(terms, Quantized) else distances)
+    best, distances = _real(logits, best), _real(terms, distances)
     if distances.shape[1] > 4:
         distances = _expected_distances(distances)
     xyxy = distances * (_OUTWARDS * stride)
     xyxy += _cell_centres(rows, columns, stride).take(cells, 0)
     return Candidates(xyxy, 1 / (1 + np.exp(-best)), class_id)
+
+
+def _stored(output: Output) -> np.ndarray:
+    return output.integers if isinstance(output, Quantized) else output
+
+
+def _real(output: Output, values: np.ndarray) -> np.ndarray:
+    return output.real(values) if isinstance(output, Quantized) else values
 
 
 def _expected_distances(terms: np.ndarray) -> np.ndarray:
@@ -78,7 +108,7 @@ def _cell_centres(rows: int, columns: int, stride: int) -> np.ndarray:
 
 def _check_alive(values: np.ndarray) -> None:
     """A broken network must never pass for an empty scene."""
-    total = float(values.sum())
+    total = float(values.any() if values.dtype == np.int8 else values.sum())
     if not math.isfinite(total) or (total == 0 and not values.any()):
         fault = "only zeros" if total == 0 else "NaN or infinite values"
         raise DeadNetworkError(

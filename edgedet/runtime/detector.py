@@ -32,8 +32,8 @@ class Detector:
         confidence: The least confidence to report. Default: the model's own.
         classes: The names of the classes to report. Default: all.
         tile: Whether to cut frames into tiles. Default: those too large to shrink.
-        device: "cpu", or for a Jetson bundle "cuda", "dla0" or "dla1". Default: the bundle's GPU,
-            except at a desk without TensorRT.
+        device: "cpu"; for a Jetson "cuda", "dla0" or "dla1"; for Coral "tpu" (all of them) or
+            some, as in "usb:0,pci:0". Default: the bundle's accelerator, except at a desk.
         threads: CPU threads for the network. Default: one for each core.
         max_detections: A cap for each frame, flagged in `Detections.capped`. Default: none.
     """
@@ -88,8 +88,8 @@ class Detector:
     def stream(self, frames: Iterable[Frame], *, color: str = "bgr") -> Iterator[Detections]:
         """Each frame's detections, in order. The source may reuse one buffer.
 
-        A GPU works on one frame while the next is fetched and prepared, so a result comes one
-        frame later than from a plain call.
+        An accelerator works on one frame while the next is fetched and prepared, so a result
+        comes a frame later than from a plain call, or more with several TPUs.
         """
         if isinstance(frames, (str, os.PathLike)) or getattr(frames, "ndim", 4) != 4:
             raise EdgedetError("stream takes an iterable of frames, such as a list or a generator.")

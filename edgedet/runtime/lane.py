@@ -13,11 +13,11 @@ import numpy as np
 
 from edgedet.errors import EdgedetError
 from edgedet.runtime import nms
-from edgedet.runtime.decode import Candidates, decode
+from edgedet.runtime.decode import Candidates, Output, as_floats, decode
 from edgedet.runtime.letterbox import Letterbox
 from edgedet.settings import ModelSettings
 
-Network = Callable[[np.ndarray], Sequence[np.ndarray]]
+Network = Callable[[np.ndarray], Sequence[Output]]
 """From BGR uint8 pixels (1, height, width, 3) to each level's logits and box terms."""
 
 
@@ -30,14 +30,14 @@ class Accelerator:
         """Start on what `pixels` holds."""
         raise NotImplementedError
 
-    def wait(self) -> Sequence[np.ndarray]:
+    def wait(self) -> Sequence[Output]:
         """The outputs, valid until the next launch."""
         raise NotImplementedError
 
-    def __call__(self, pixels: np.ndarray) -> Sequence[np.ndarray]:
+    def __call__(self, pixels: np.ndarray) -> Sequence[Output]:
         self.pixels[:] = pixels
         self.launch()
-        return [output.copy() for output in self.wait()]
+        return [output.copy() for output in as_floats(self.wait())]
 
 
 @dataclass
@@ -48,7 +48,7 @@ class StageSeconds:
 
 
 class _InFlight(NamedTuple):
-    wait: Callable[[], Sequence[np.ndarray]]
+    wait: Callable[[], Sequence[Output]]
     result: Future[Candidates]
     seconds: StageSeconds
 
@@ -118,7 +118,7 @@ class Lane:
             self._in_flight = None
             result.set_result(found)
 
-    def _boxes(self, outputs: Sequence[np.ndarray]) -> Candidates:
+    def _boxes(self, outputs: Sequence[Output]) -> Candidates:
         settings = self._settings
         floor = self._confidence * (nms.VOTER_SHARE if settings.average_boxes else 1)
         candidates = decode(outputs, settings.strides, floor)

@@ -11,6 +11,7 @@ from PIL import Image
 
 from edgedet.bundle import SELF_TEST_IMAGE, SELF_TEST_OUTPUT, Bundle
 from edgedet.errors import EdgedetError
+from edgedet.runtime.decode import as_floats
 from edgedet.runtime.lane import Network
 from edgedet.runtime.letterbox import Letterbox
 from edgedet.sources.images import as_bgr
@@ -53,4 +54,4 @@ def _sample(network: Network, size: tuple[int, int], jpeg: bytes) -> list[np.nda
     outputs = network(Letterbox(size)(as_bgr(Image.open(io.BytesIO(jpeg), formats=["JPEG"]))))
     steps = np.arange(_SAMPLES_PER_OUTPUT, dtype=np.int64)
     # A large prime stride visits every channel and all parts of the map.
-    return [output.take(steps * 1_000_003 % output.size) for output in outputs]
+    return [output.take(steps * 1_000_003 % output.size) for output in as_floats(outputs)]

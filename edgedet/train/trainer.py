@@ -50,6 +50,7 @@ def train(
     recipe: str = "default",
     device: str | None = None,
     seed: int = 0,
+    for_tpu: bool = False,
 ) -> dict[str, float]:
     """Train, or resume the same run in `output`. Returns the saved weights' validation scores."""
     started = time.monotonic()
@@ -57,14 +58,21 @@ def train(
     keep_freed_memory()
     dataset = _read_training_data(data)
     torch.manual_seed(seed)
-    start = prepare(model, dataset, size, recipe)
+    start = prepare(model, dataset, size, recipe, for_tpu)
     geometry = start.geometry
     log.info(
         "Training %s on %s at %dx%d, %.3g network pixels per photo pixel, on %d px crops.",
-        *(model, chosen_device, *geometry.size, geometry.scale, geometry.crop),
+        *(
+            start.model.settings.architecture,
+            chosen_device,
+            *geometry.size,
+            geometry.scale,
+            geometry.crop,
+        ),
     )
     request = {
         "model": model,
+        "architecture": start.model.settings.architecture,
         "data": str(data.absolute()),
         "labels": _fingerprint(dataset),
         "size": list(geometry.size),

@@ -6,6 +6,7 @@ options:
   stages: [[32, 8, 32], [32, 16, 64], [64, 32, 64], [64, 128, 256]]
   neck_widths: [32, 32, 64, 256]
   head_width: 32
+tpu_variant: lsm-yolo-tpu
 size: 512
 parameters: 1292298
 gflops: 3.54

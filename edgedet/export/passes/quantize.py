@@ -15,7 +15,7 @@ Ranges = Dict[str, Tuple[float, float]]
 
 _COMPUTING = {"Conv", "Add", "Mul", "Sigmoid", "Concat", "AveragePool"}
 _MOVING = {"MaxPool", "Resize", "Slice", "Split", "Reshape", "Transpose", "Gather"}
-_PIXEL_RANGE = (0.0, 255.0)
+PIXEL_RANGE = (0.0, 255.0)
 # x86 without VNNI sums pairs of products in 16 bits, which larger weights would overflow.
 _LARGEST_WEIGHT = 64
 
@@ -33,7 +33,7 @@ def quantize(model: onnx.ModelProto, ranges: Ranges) -> onnx.ModelProto:
     integer, tensors = _plan(editor, ranges)
     for node in editor.nodes:
         if node.op_type == "Cast" and node.input[0] == editor.graph.input[0].name:
-            parameters = _parameters(editor, node.output[0], _PIXEL_RANGE)
+            parameters = _parameters(editor, node.output[0], PIXEL_RANGE)
             editor.emit("DequantizeLinear", [node.input[0], *parameters], node.output[0])
             continue
         if node.op_type == "Conv" and node.output[0] in integer:
@@ -53,10 +53,19 @@ def quantized_tensors(model: onnx.ModelProto, ranges: Ranges) -> Ranges:
     return _plan(GraphEditor(model), ranges)[1]
 
 
+def insensitive(editor: GraphEditor, ranges: Ranges) -> Ranges:
+    """Less the ranges of outputs and pooled gates, which are cheap to keep in float."""
+    outputs = {output.name for output in editor.graph.output}
+    exact = outputs | {editor.producer[name].input[0] for name in outputs}
+    exact |= {name for name, shape in editor.shapes().items() if shape[2:] == (1, 1)}
+    return {name: limits for name, limits in ranges.items() if name not in exact}
+
+
 def _plan(editor: GraphEditor, ranges: Ranges) -> tuple[set[str], Ranges]:
     """The nodes to run in integers, by first output, and the tensors to round for them."""
+    ranges = insensitive(editor, ranges)
     integer: set[str] = set()
-    tensors = {editor.nodes[0].output[0]: _PIXEL_RANGE}
+    tensors = {editor.nodes[0].output[0]: PIXEL_RANGE}
     for node in editor.nodes:
         if node.op_type in _MOVING and node.input[0] in tensors:
             tensors.update(dict.fromkeys(node.output, tensors[node.input[0]]))

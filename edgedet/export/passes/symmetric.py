@@ -9,7 +9,7 @@ import onnx
 
 from edgedet.export.graph import GraphEditor, layer_name
 from edgedet.export.passes.deform import DEFORM_CONV
-from edgedet.export.passes.quantize import Ranges
+from edgedet.export.passes.quantize import Ranges, insensitive
 
 _LARGEST = 127
 
@@ -59,6 +59,7 @@ def quantize_symmetric(
 def _candidates(editor: GraphEditor, ranges: Ranges) -> list[str]:
     """Convs by output, but not the first, the last or those that place samples: all sensitive."""
     convs = [node for node in editor.nodes if node.op_type == "Conv"][1:]
+    ranges = insensitive(editor, ranges)
     fields = {node.input[1] for node in editor.nodes if node.op_type == DEFORM_CONV}
     return [
         conv.output[0]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from edgedet.models.layers.conv import ConvNorm
 
@@ -26,12 +27,26 @@ class SelfAttention(nn.Module):
         return self.project(attended + self.position(value.reshape(x.shape)))
 
 
-class PartialAttention(nn.Module):
+class EvenAttention(nn.Module):
+    """Attends to all cells alike, so it needs no product of two computed matrices."""
+
     def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.value = ConvNorm(channels, channels, activation=nn.Identity)
+        self.position = ConvNorm(channels, channels, 3, groups=channels, activation=nn.Identity)
+        self.project = ConvNorm(channels, channels, activation=nn.Identity)
+
+    def forward(self, x: Tensor) -> Tensor:
+        value = self.value(x)
+        return self.project(self.position(value) + functional.adaptive_avg_pool2d(value, 1))
+
+
+class PartialAttention(nn.Module):
+    def __init__(self, channels: int, *, even: bool = False) -> None:
         super().__init__()
         self.hidden = channels // 2
         self.enter = ConvNorm(channels, channels)
-        self.attention = SelfAttention(self.hidden)
+        self.attention = (EvenAttention if even else SelfAttention)(self.hidden)
         self.feed_forward = nn.Sequential(
             ConvNorm(self.hidden, channels), ConvNorm(channels, self.hidden, activation=nn.Identity)
         )

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from edgedet.models.layers.conv import ConvNorm
 from edgedet.models.layers.deform import DeformConvNorm
 
 _REDUCTION = 16
@@ -33,9 +34,14 @@ class ScaleAttention(nn.Module):
 class SpatialAttention(nn.Module):
     """Equations 16 to 18. As in Dai et al. 2021, a level is averaged with its neighbours only."""
 
-    def __init__(self, levels: int, channels: int) -> None:
+    def __init__(self, levels: int, channels: int, *, fixed_grid: bool = False) -> None:
         super().__init__()
-        self.convs = nn.ModuleList(DeformConvNorm(channels) for _ in range(levels))
+        self.convs = nn.ModuleList(
+            ConvNorm(channels, channels, 3, activation=nn.Identity)
+            if fixed_grid
+            else DeformConvNorm(channels)
+            for _ in range(levels)
+        )
 
     def forward(self, levels: list[Tensor]) -> list[Tensor]:
         sampled = [conv(x) for conv, x in zip(self.convs, levels)]
@@ -72,10 +78,10 @@ class TaskAttention(nn.Module):
 
 
 class DynamicHead(nn.Module):
-    def __init__(self, levels: int, channels: int) -> None:
+    def __init__(self, levels: int, channels: int, *, fixed_grid: bool = False) -> None:
         super().__init__()
         self.scale = ScaleAttention(levels)
-        self.spatial = SpatialAttention(levels, channels)
+        self.spatial = SpatialAttention(levels, channels, fixed_grid=fixed_grid)
         self.task = TaskAttention(channels)
 
     def forward(self, levels: list[Tensor]) -> list[Tensor]:

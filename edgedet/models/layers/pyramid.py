@@ -29,6 +29,7 @@ class Backbone(nn.Module):
         downsample: Downsample,
         *,
         activated_pooling: bool = True,
+        even_attention: bool = False,
     ) -> None:
         super().__init__()
         self.stem = ConvNorm(3, stem_width, 3, 2)
@@ -42,7 +43,7 @@ class Backbone(nn.Module):
             self.stages.append(C3k2(entering, leaving, hidden, deep=index >= 2))
             width = leaving
         self.pooling = PoolingPyramid(width, activated=activated_pooling)
-        self.attention = PartialAttention(width)
+        self.attention = PartialAttention(width, even=even_attention)
 
     def forward(self, images: Tensor) -> list[Tensor]:
         x = self.stem(images)

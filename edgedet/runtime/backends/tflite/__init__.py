@@ -1,0 +1,1 @@
+"""TFLite, on Edge TPUs or on the CPU."""
