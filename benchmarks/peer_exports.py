@@ -15,15 +15,20 @@ _FORMS = {
 }
 
 
-def peer_forms(checkpoint: Path, calibration: list[Path], folder: Path) -> list[Contender]:
-    os.environ.update(PEER_ENVIRONMENT)
-    from ultralytics import YOLO
-
+def calibration_data(calibration: list[Path], folder: Path) -> Path:
     (folder / "images").mkdir(parents=True, exist_ok=True)
     for photo in calibration:
         shutil.copyfile(photo, folder / "images" / photo.name)
     data = folder / "data.yaml"
     data.write_text(f"path: {folder.absolute()}\ntrain: images\nval: images\nnames: [object]\n")
+    return data
+
+
+def peer_forms(checkpoint: Path, calibration: list[Path], folder: Path) -> list[Contender]:
+    os.environ.update(PEER_ENVIRONMENT)
+    from ultralytics import YOLO
+
+    data = calibration_data(calibration, folder)
     weights = shutil.copyfile(checkpoint, folder / "peer.pt")
 
     forms = [Contender("Ultralytics PyTorch", str(weights), ours=False)]

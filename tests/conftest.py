@@ -26,6 +26,10 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--coral-bundle", type=Path, help="for a Python too old to export one")
+
+
 @dataclass
 class Run:
     code: int
@@ -123,7 +127,9 @@ def jetson_bundle(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def coral_bundle(tmp_path_factory):
+def coral_bundle(tmp_path_factory, pytestconfig):
+    if pytestconfig.getoption("coral_bundle"):
+        return pytestconfig.getoption("coral_bundle")
     path = tmp_path_factory.mktemp("bundles") / "coral.edgedet"
     write_bundle(path, export(locate("edgedet-n.wheat"), target="coral", size=(192, 128)))
     return path

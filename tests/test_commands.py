@@ -138,7 +138,10 @@ def test_render_says_that_its_scenes_are_rendered_and_keeps_out_of_used_folders(
     assert cli("render", "-o", "scenes").failed_with("already in use")
 
 
-@pytest.mark.parametrize(("name", "least"), [("edgedet-n.wheat", 0.90), ("lsm-yolo.wheat", 0.85)])
+@pytest.mark.parametrize(
+    ("name", "least"),
+    [("edgedet-n.wheat", 0.90), ("lsm-yolo.wheat", 0.85), ("lsm-yolo-tpu.wheat", 0.85)],
+)
 def test_shipped_weights_on_real_wheat_match_their_cards(cli, shared, name, least):
     scores = cli("eval", name, "--data", shared / "data/wheat", "--json").json
     assert scores["map50"] >= least

@@ -96,6 +96,14 @@ def test_shipped_weights_lose_at_most_half_a_point(name):
     assert record["reference_scores"]["map50_95"] - record["scores"]["map50_95"] <= 0.005
 
 
+def test_the_variant_is_within_one_and_a_half_points_of_lsm_yolo():
+    original, variant = (
+        read_bundle(locate(f"{name}.wheat")).parity["pytorch"]["scores"]["map50_95"]
+        for name in ("lsm-yolo", "lsm-yolo-tpu")
+    )
+    assert original - variant <= 0.015
+
+
 def test_the_deformable_model_gets_the_reason_and_the_command(cli):
     run = cli("export", "lsm-yolo.wheat", "--target", "coral")
     assert run.failed_with("cannot sample", "spatial/convs.0", "lsm-yolo-tpu.wheat", "--for-tpu")

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import assert_same, detections
 
 from edgedet import Detector, zoo
 
@@ -23,6 +24,14 @@ def succeed(*command, cwd):
     finished = run(*command, cwd=cwd)
     assert finished.returncode == 0, finished.stdout + finished.stderr
     return finished.stdout
+
+
+def pass_tests(environment, names, *options):
+    """Runs some of this suite against the edgedet that is installed there."""
+    succeed("bin/pip", "install", "pytest", "hypothesis", "onnx", cwd=environment)
+    shutil.copytree(ROOT / "tests", environment / "tests", ignore=shutil.ignore_patterns("__*__"))
+    files = [f"tests/test_{name}.py" for name in names]
+    assert "skipped" not in succeed("bin/pytest", "-q", *files, *options, cwd=environment)
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +74,48 @@ def test_a_missing_extra_names_its_install_command(wheel, fields):
         assert "Traceback" not in finished.stderr
 
 
+@pytest.fixture(scope="module")
+def old_tflite(wheel, board_python, tmp_path_factory):
+    """The wheel beside a tflite-runtime about as old as the Edge TPU compiler."""
+    folder = tmp_path_factory.mktemp("coral")
+    succeed(board_python, "-m", "venv", folder, cwd=folder)
+    succeed("bin/pip", "install", "tflite-runtime==2.7.0", cwd=folder)
+    succeed("bin/pip", "install", f"{next((wheel / 'dist').glob('*.whl'))}[coral]", cwd=folder)
+    assert "Version: 2.7.0" in succeed("bin/pip", "show", "tflite-runtime", cwd=folder)
+    return folder
+
+
+@pytest.mark.parametrize("name", ["edgedet-n.wheat", "lsm-yolo-tpu.wheat", "yolo11n"])
+def test_old_tflite_gives_the_same_detections(old_tflite, cli, request, tmp_path, fields, name):
+    model, photos, options = name, sorted(fields.rglob("*.jpg"))[:2], []
+    if name == "yolo11n":
+        shared = request.getfixturevalue("shared")
+        model, photos = (
+            shared / "peers/yolo11n-wheat.pt",
+            sorted(shared.glob("data/wheat/val/*"))[:3],
+        )
+        (tmp_path / "photos").mkdir()
+        for photo in photos:
+            shutil.copy(photo, "photos")
+        options = ["--data", "photos", "--min-box-f1", 0.8]
+    assert cli("export", model, "--target", "coral", *options, "-o", "a.edgedet").code == 0
+    command = ("predict", tmp_path / "a.edgedet", *photos, "--json")
+    there = json.loads(succeed("bin/edgedet", *command, cwd=old_tflite))
+    for old, new in zip(there, cli(*command).json):
+        assert old["backend"] == "tflite"
+        assert_same(as_detections(old), as_detections(new), pixels=0.02)
+
+
+def as_detections(record):
+    return detections(
+        *([box[key] for box in record["detections"]] for key in ("xyxy", "confidence"))
+    )
+
+
+def test_the_coral_backend_passes_on_old_tflite(old_tflite, coral_bundle):
+    pass_tests(old_tflite, ["edge_tpu"], f"--coral-bundle={coral_bundle}")
+
+
 def test_the_dockerfile_passes_hadolint():
     succeed(Path(sys.executable).with_name("hadolint"), "Dockerfile.jetson", cwd=ROOT)
 
@@ -103,11 +154,8 @@ def container(tmp_path_factory, board_python):
 
 def test_the_board_side_passes_in_the_containers_python(container):
     assert run("venv/bin/python", "-c", "import torch", cwd=container).returncode != 0
-    succeed("venv/bin/pip", "install", "pytest", "hypothesis", cwd=container)
     succeed("venv/bin/pip", "uninstall", "--yes", "onnxsim", cwd=container)  # as on aarch64
-    shutil.copytree(ROOT / "tests", container / "tests", ignore=shutil.ignore_patterns("__*__"))
-    files = [f"tests/test_{name}.py" for name in ("tensorrt", "engines", "doctor", "detector")]
-    assert "skipped" not in succeed("venv/bin/pytest", "-q", *files, cwd=container)
+    pass_tests(container / "venv", ["tensorrt", "engines", "doctor", "detector"])
 
 
 @pytest.mark.parametrize("real", [False, True], ids=["rendered", "real"])

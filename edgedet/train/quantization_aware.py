@@ -17,7 +17,9 @@ from edgedet.train.allocator import keep_freed_memory
 from edgedet.train.rounded_graph import RoundedGraph
 
 STEPS = 400
-_WEIGHT_RATE, _ZOOM_RATE = 0.02, 0.004
+# In INT8 steps. Ten times this makes weights flip back and forth, and does more harm than good.
+_WEIGHT_RATE = 0.002
+_ZOOM_RATE = 0.004
 
 
 def fine_tune(

@@ -21,7 +21,7 @@ LARGEST_MEAN = 64 * 64
 
 # A logistic is within half an INT8 step of 0 or 1 beyond this.
 _SATURATED = (-6.5, 6.5)
-# Closest where softplus bends most. The lines between them are within 0.004 of it.
+# Closest where softplus bends most.
 _KNOTS = 2 * np.arcsinh(np.tan(np.linspace(-1.5, 1.5, 19)))
 
 
@@ -102,7 +102,7 @@ def _softmax_of_four(editor: _Rewriter, softmax: NodeProto) -> bool:
 
     The share of a is logistic(a - b) x logistic(z), where z, the log odds of {a, b} against
     {c, d}, is b - d + softplus(a - b) - softplus(c - d). Softplus is a sum of ReLUs, which moves a
-    share by at most 0.001: half of what rounding it to INT8 does.
+    share by under 0.002: half of an INT8 step.
     """
     (x,), (name,) = softmax.input, softmax.output
     if attribute(softmax, "axis") != 1 or editor.shape[x][1] != 4:

@@ -37,7 +37,7 @@ class StaticCheck:
 
 def check_statically(content: bytes) -> StaticCheck:
     model = schema.ModelT.InitFromPackedBuf(content)
-    (graph,) = model.subgraphs
+    graph = model.subgraphs[0]
     ops: Counter[str] = Counter()
     faults: list[str] = []
     for operator in graph.operators:
