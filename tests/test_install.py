@@ -8,9 +8,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import assert_same, detections
+from support import detections
 
 from edgedet import Detector, zoo
+from edgedet.bundle import TFLITE, read_bundle
+from edgedet.metrics.matching import match
 
 ROOT = Path(__file__).parent.parent
 pytestmark = pytest.mark.slow
@@ -85,6 +87,22 @@ def old_tflite(wheel, board_python, tmp_path_factory):
     return folder
 
 
+WITH_REFERENCE_KERNELS = """
+import hashlib, sys, cv2
+from edgedet.runtime.backends.tflite.interpreter import import_interpreter
+library = import_interpreter()
+kernels = library.OpResolverType.BUILTIN_REF
+model = library.Interpreter(sys.argv[1], experimental_op_resolver_type=kernels)
+model.allocate_tensors()
+(pixels,) = model.get_input_details()
+_, height, width, _ = pixels["shape"]
+model.set_tensor(pixels["index"], cv2.imread(sys.argv[2])[None, :height, :width].copy())
+model.invoke()
+for output in model.get_output_details():
+    print(hashlib.sha256(model.get_tensor(output["index"]).tobytes()).hexdigest())
+"""
+
+
 @pytest.mark.parametrize("name", ["edgedet-n.wheat", "lsm-yolo-tpu.wheat", "yolo11n"])
 def test_old_tflite_gives_the_same_detections(old_tflite, cli, request, tmp_path, fields, name):
     model, photos, options = name, sorted(fields.rglob("*.jpg"))[:2], []
@@ -101,9 +119,23 @@ def test_old_tflite_gives_the_same_detections(old_tflite, cli, request, tmp_path
     assert cli("export", model, "--target", "coral", *options, "-o", "a.edgedet").code == 0
     command = ("predict", tmp_path / "a.edgedet", *photos, "--json")
     there = json.loads(succeed("bin/edgedet", *command, cwd=old_tflite))
+    # The fast kernels of each version round in their own way, so a few boxes differ.
+    hits = boxes = 0
     for old, new in zip(there, cli(*command).json):
         assert old["backend"] == "tflite"
-        assert_same(as_detections(old), as_detections(new), pixels=0.02)
+        old, new = as_detections(old), as_detections(new)
+        hits += match(old, new.xyxy, new.class_id)[:, 0].sum()
+        boxes += len(old) + len(new)
+    assert 2 * hits / boxes > 0.9
+
+    (tmp_path / "a.tflite").write_bytes(read_bundle(tmp_path / "a.edgedet").members[TFLITE])
+    old, new = (
+        succeed(
+            python, "-c", WITH_REFERENCE_KERNELS, tmp_path / "a.tflite", photos[0], cwd=old_tflite
+        )
+        for python in ("bin/python", sys.executable)
+    )
+    assert old == new != ""
 
 
 def as_detections(record):

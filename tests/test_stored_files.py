@@ -97,7 +97,8 @@ def test_newer_formats_ask_for_an_upgrade(tmp_path, monkeypatch):
 
 def test_a_backend_that_computes_something_else_fails_the_self_test(tmp_path):
     bundle = read_bundle(BUNDLE)
-    others = [sample[::-1] for sample in json.loads(bundle.members[bundles.SELF_TEST_OUTPUT])]
+    outputs = json.loads(bundle.members[bundles.SELF_TEST_OUTPUT])
+    others = [{**output, "samples": output["samples"][::-1]} for output in outputs]
     members = {**bundle.members, bundles.SELF_TEST_OUTPUT: json.dumps(others).encode()}
     write_bundle(tmp_path / "odd.edgedet", replace(bundle, members=members))
     with pytest.raises(EdgedetError, match=r"odd\.edgedet: The self-test failed"):

@@ -20,7 +20,7 @@ def ultralytics(monkeypatch, tmp_path):
     from PIL import Image
 
     opener = Image.open
-    import ultralytics
+    import ultralytics.nn.tasks
 
     Image.open = opener  # importing it patches Pillow for the whole process
     return ultralytics

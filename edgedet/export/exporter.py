@@ -157,7 +157,13 @@ class _Export:
             GRAPH if is_onnx else TFLITE: chosen.graph,
             SOURCE_GRAPH: pack_graph(self._source.graph, chosen.graph if is_onnx else b""),
             PARITY: self._report.to_json(),
-            **make_self_test(chosen.network, self._settings.size, scene),
+            **make_self_test(
+                chosen.network,
+                self._gate.source_network,
+                chosen.precision,
+                self._settings.size,
+                scene,
+            ),
         }
         if self._ranges:
             members[RANGES] = json.dumps(self._ranges).encode()

@@ -56,7 +56,8 @@ class Gate:
         self._on_gpu = profile.backend == "tensorrt"
         self.float_graph = specialise(source.graph, settings)
         plain = as_standard_ops(specialise(source.graph, settings, simplify=False))
-        self._reference = run_on(OnnxRuntime(plain.SerializeToString()), settings, images)
+        self.source_network = OnnxRuntime(plain.SerializeToString())
+        self._reference = run_on(self.source_network, settings, images)
 
     def against_pytorch(self, pytorch: Network) -> Comparison:
         observed = run_on(pytorch, self.settings, self.images)

@@ -17,25 +17,37 @@ from edgedet.runtime.letterbox import Letterbox
 from edgedet.sources.images import as_bgr
 
 _SAMPLES_PER_OUTPUT = 512
-# INT8 rounding differs between processors; a broken network is off by 1 or more.
-_LARGEST_ERROR = {"fp32": 0.05, "fp16": 0.05, "int8": 0.25}
+# As shares of an output's spread. A broken network is off by 1 or more.
+_ALLOWED_ERROR = {"fp32": 0.05, "fp16": 0.05, "int8": 0.25}
 _LEAST_SPREAD = 0.05
+# Processors round INT8 differently, and each strays from float about as far as the export did.
+_ROUNDING_MARGIN = 3
 
 
-def make_self_test(network: Network, size: tuple[int, int], jpeg: bytes) -> dict[str, bytes]:
-    """The bundle members that `run_self_test` reads."""
-    expected = [sample.astype(float).round(3).tolist() for sample in _sample(network, size, jpeg)]
-    return {SELF_TEST_IMAGE: jpeg, SELF_TEST_OUTPUT: json.dumps(expected).encode()}
+def make_self_test(
+    network: Network, source: Network, precision: str, size: tuple[int, int], jpeg: bytes
+) -> dict[str, bytes]:
+    """The bundle members that `run_self_test` reads. `source` is the float network."""
+    outputs = []
+    for sample, exact in zip(_sample(network, size, jpeg), _sample(source, size, jpeg)):
+        rounding = _rms(sample - exact.clip(sample.min(), sample.max()))
+        allowed = max(_ALLOWED_ERROR[precision] * _spread(sample), _ROUNDING_MARGIN * rounding)
+        outputs.append(
+            {"samples": sample.astype(float).round(3).tolist(), "allowed_rms": round(allowed, 4)}
+        )
+    return {SELF_TEST_IMAGE: jpeg, SELF_TEST_OUTPUT: json.dumps(outputs).encode()}
 
 
 def run_self_test(network: Network, bundle: Bundle) -> None:
-    expected = [np.array(sample) for sample in json.loads(bundle.members[SELF_TEST_OUTPUT])]
+    expected = json.loads(bundle.members[SELF_TEST_OUTPUT])
     actual = _sample(network, bundle.settings.size, bundle.members[SELF_TEST_IMAGE])
-    error = output_error(expected, actual)
-    if not error <= _LARGEST_ERROR[bundle.precision]:
+    excess = [
+        _rms(got - want["samples"]) / want["allowed_rms"] for want, got in zip(expected, actual)
+    ]
+    if len(actual) != len(expected) or not np.max(excess) <= 1:
         raise EdgedetError(
-            f"The self-test failed: the outputs here are off by {error:.2g} of their spread. "
-            "Upgrade the inference library, or export the model again with --precision fp32."
+            f"The self-test failed: the error here is {np.max(excess):.2g} times that allowed. "
+            "Upgrade the inference library, or export again, in a higher precision if there is one."
         )
 
 
@@ -43,11 +55,16 @@ def output_error(expected: Sequence[np.ndarray], actual: Sequence[np.ndarray]) -
     """The worst output's RMS error, as a share of that output's own spread. NaN stays NaN."""
     if [output.shape for output in expected] != [output.shape for output in actual]:
         return float("inf")
-    errors = [
-        np.sqrt(np.mean(np.square(received - wanted))) / max(wanted.std(), _LEAST_SPREAD)
-        for wanted, received in zip(expected, actual)
-    ]
+    errors = [_rms(got - wanted) / _spread(wanted) for wanted, got in zip(expected, actual)]
     return float(np.max(errors))
+
+
+def _rms(values: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(np.square(values))))
+
+
+def _spread(values: np.ndarray) -> float:
+    return max(float(values.std()), _LEAST_SPREAD)
 
 
 def _sample(network: Network, size: tuple[int, int], jpeg: bytes) -> list[np.ndarray]:

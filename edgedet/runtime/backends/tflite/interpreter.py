@@ -50,7 +50,7 @@ class Interpreter:
         if delegate:
             options["experimental_delegates"] = [delegate]
         if hasattr(library, "OpResolverType"):
-            # XNNPACK rounds otherwise than TFLite's own kernels, which every version shares.
+            # XNNPACK repacks the graph, and old versions lack it, so TFLite's own kernels are used.
             kernels = library.OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
             options["experimental_op_resolver_type"] = kernels
         try:
