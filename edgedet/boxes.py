@@ -13,15 +13,35 @@ def areas(xyxy: np.ndarray) -> np.ndarray:
     return (xyxy[..., 2] - xyxy[..., 0]) * (xyxy[..., 3] - xyxy[..., 1])
 
 
-def iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Intersection over union, broadcast over the leading axes."""
+def intersections(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Shared areas, broadcast over the leading axes."""
     width = np.minimum(first[..., 2], second[..., 2])
     width -= np.maximum(first[..., 0], second[..., 0])
     height = np.minimum(first[..., 3], second[..., 3])
     height -= np.maximum(first[..., 1], second[..., 1])
     shared = np.maximum(width, 0, out=width)
     shared *= np.maximum(height, 0, out=height)
+    return shared
+
+
+def iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    shared = intersections(first, second)
     return shared / np.maximum(areas(first) + areas(second) - shared, 1e-9)
+
+
+def share_inside(xyxy: np.ndarray, regions: np.ndarray) -> np.ndarray:
+    """The share of each box that lies in the union of the regions, which may overlap."""
+    if not len(regions):
+        return np.zeros(len(xyxy))
+    # The regions' edges cut the plane into cells, each wholly inside the union or outside it.
+    xs, ys = np.unique(regions[:, ::2]), np.unique(regions[:, 1::2])
+
+    def lengths(edges: np.ndarray, spans: np.ndarray) -> np.ndarray:
+        return np.diff(np.clip(edges, spans[:, :1], spans[:, 1:]))
+
+    inside = lengths(ys, regions[:, 1::2]).T @ lengths(xs, regions[:, ::2]) > 0
+    covered = ((lengths(ys, xyxy[:, 1::2]) @ inside) * lengths(xs, xyxy[:, ::2])).sum(1)
+    return covered / np.maximum(areas(xyxy), 1e-9)
 
 
 def neighbourhoods(

@@ -6,7 +6,7 @@ import difflib
 import sys
 from contextlib import contextmanager
 from importlib.util import find_spec
-from typing import Iterable, Iterator
+from typing import Collection, Iterable, Iterator
 
 
 class EdgedetError(Exception):
@@ -18,6 +18,11 @@ def choices_hint(given: str, known: Iterable[str]) -> str:
     names = list(known)
     close = difflib.get_close_matches(given, names, n=1, cutoff=0.75)
     return f"Did you mean '{close[0]}'?" if close else f"Choose from: {', '.join(names)}."
+
+
+def check_choice(what: str, given: object, known: Collection[str]) -> None:
+    if not isinstance(given, str) or given not in known:
+        raise EdgedetError(f"There is no {what} '{given}'. {choices_hint(str(given), known)}")
 
 
 def is_installed(module: str) -> bool:

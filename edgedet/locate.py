@@ -11,8 +11,9 @@ from edgedet.errors import EdgedetError, choices_hint
 BUNDLE_SUFFIX = ".edgedet"
 WEIGHTS_SUFFIX = ".safetensors"
 CHECKPOINT_SUFFIX = ".pt"
+ONNX_SUFFIX = ".onnx"
 RUN_WEIGHTS = f"weights{WEIGHTS_SUFFIX}"
-_KINDS = "a shipped model, a training run, a .edgedet bundle or an Ultralytics .pt"
+_KINDS = "a shipped model, a training run, a .edgedet bundle or an Ultralytics .pt or .onnx"
 
 
 def locate(model: str | os.PathLike[str], *, trainable: bool = False) -> Path:
@@ -22,7 +23,12 @@ def locate(model: str | os.PathLike[str], *, trainable: bool = False) -> Path:
     if name in shipped:
         return shipped[name].with_suffix(WEIGHTS_SUFFIX if trainable else BUNDLE_SUFFIX)
     if path.is_file():
-        if path.suffix.lower() not in (BUNDLE_SUFFIX, WEIGHTS_SUFFIX, CHECKPOINT_SUFFIX):
+        if path.suffix.lower() not in (
+            BUNDLE_SUFFIX,
+            WEIGHTS_SUFFIX,
+            CHECKPOINT_SUFFIX,
+            ONNX_SUFFIX,
+        ):
             raise EdgedetError(f"{path} is not a kind of model that edgedet opens. Give {_KINDS}.")
         return path
     if (path / RUN_WEIGHTS).is_file():

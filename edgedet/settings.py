@@ -10,6 +10,7 @@ from edgedet.errors import EdgedetError
 
 SIZE_STEP = 32
 LARGEST_SIZE = 4096
+ULTRALYTICS_LICENCE = "AGPL-3.0 (https://ultralytics.com/license)"
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,13 @@ class ModelSettings:
     confidence: float
     nms_overlap: float
     average_boxes: bool
+    stretch: bool = False
+    """Fill the input whatever the frame's shape, as RT-DETR expects."""
+
+    @property
+    def has_grid(self) -> bool:
+        """False for an import whose finished boxes come as one row of cells."""
+        return self.strides != (1,)
 
     def __post_init__(self) -> None:
         check_size(self.size)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from edgedet.errors import EdgedetError, choices_hint
+from edgedet.errors import check_choice
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries the checkout's models/, export/ and plugins/ folders inside the package.
@@ -22,12 +22,24 @@ def architectures() -> list[str]:
 
 
 def description(architecture: str) -> dict[str, Any]:
+    """One that names a `base` takes that model's options, with its own on top."""
+    check_choice("model called", architecture, architectures())
+    own = _read(_MODELS / architecture / "model.yaml")
+    if "base" not in own:
+        return own
+    base = description(own["base"])
+    options = {**base["options"], **own["options"]}
+    return {"family": base["family"], "size": base["size"], **own, "options": options}
+
+
+def recipes() -> dict[str, dict[str, Any]]:
+    return _read(_MODELS / "recipes.yaml")
+
+
+def _read(path: Path) -> dict[str, Any]:
     import yaml  # not needed for detecting, where start-up time counts
 
-    if architecture not in architectures():
-        hint = choices_hint(architecture, architectures())
-        raise EdgedetError(f"There is no model called '{architecture}'. {hint}")
-    return yaml.safe_load((_MODELS / architecture / "model.yaml").read_text(encoding="utf-8"))
+    return yaml.safe_load(path.read_text(encoding="utf-8"))
 
 
 def shipped_weights() -> dict[str, Path]:

@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import hypothesis
+import numpy as np
 import pytest
 import standins
 from kernels import build_on_cpu
+from PIL import Image
 
 from edgedet import Detector, jetson
 from edgedet.bundle import write_bundle
@@ -105,6 +107,23 @@ def fields(tmp_path_factory):
 def own_fields(fields, tmp_path):
     """A copy that a test may spoil."""
     return shutil.copytree(fields, tmp_path / "fields")
+
+
+@pytest.fixture(scope="session")
+def squares(tmp_path_factory):
+    """Small photos of blue and red squares, which a network learns in seconds."""
+    folder, random = tmp_path_factory.mktemp("squares"), np.random.default_rng(0)
+    (folder / "classes.txt").write_text("blue\nred\n")
+    for number in range(14):
+        image, lines = random.integers(0, 70, (96, 96, 3), np.uint8), []
+        for class_id, left in zip(random.permutation(2), (0, 48)):
+            x, y, side = random.integers((left, 0, 22), (left + 16, 64, 32))
+            image[y : y + side, x : x + side, 2 - 2 * class_id] = 230
+            box = np.array([x + side / 2, y + side / 2, side, side]) / 96
+            lines.append(" ".join(map(str, [class_id, *box])))
+        Image.fromarray(image).save(folder / f"{number}.png")
+        (folder / f"{number}.txt").write_text("\n".join(lines))
+    return folder
 
 
 @pytest.fixture(scope="session")

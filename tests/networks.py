@@ -1,5 +1,6 @@
 """Untrained networks to test on."""
 
+import pytest
 import torch
 from support import settings
 
@@ -8,10 +9,22 @@ from edgedet.models.registry import build
 from edgedet.models.weights import Model
 
 
-def random_model(architecture, classes=3, **changes):
+def over_the_zoo(leaving_out=()):
+    """Larger sizes repeat the small ones' layers, so they wait for the slow checks."""
+    return [
+        pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK))
+        for name in zoo.architectures()
+        if name not in leaving_out
+    ]
+
+
+QUICK = ("edgedet-n", "lcw-yolo-n", "lsm-yolo", "lsm-yolo-tpu", "yolo11n")
+
+
+def random_model(architecture, classes=3, options=None, **changes):
     """Untrained, but with lively weights and statistics in every layer, so that errors show."""
     torch.manual_seed(0)
-    network = build(architecture, classes)
+    network = build(architecture, classes, options)
     enliven(network, torch.rand(4, 3, 128, 128))
     model_settings = settings(
         architecture=architecture,
@@ -20,7 +33,9 @@ def random_model(architecture, classes=3, **changes):
         box_bins=network.box_bins,
         **{"size": (160, 96), **changes},
     )
-    return Model(network, zoo.description(architecture)["options"], model_settings)
+    return Model(
+        network, {**zoo.description(architecture)["options"], **(options or {})}, model_settings
+    )
 
 
 @torch.no_grad()

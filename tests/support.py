@@ -77,3 +77,7 @@ def assert_same(found, expected, pixels=0.0):
     assert gaps.min(1).max() <= pixels
     assert (found.class_id == expected.class_id[partner]).all()
     np.testing.assert_allclose(found.confidence, expected.confidence[partner], atol=pixels / 100)
+
+
+def training(data, *options, model="edgedet-n", output="run"):
+    return ["train", model, "--data", data, "--size", 96, "-o", output, *options]

@@ -12,9 +12,9 @@ import flatbuffers
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
-from networks import random_model
+from networks import over_the_zoo, random_model
 
-from edgedet import Detector, zoo
+from edgedet import Detector
 from edgedet.bundle import COMPILED, TFLITE, read_bundle
 from edgedet.export import coral
 from edgedet.export.calibration import calibrate
@@ -58,7 +58,7 @@ def compiler(program):
     return install
 
 
-@pytest.mark.parametrize("architecture", sorted(set(zoo.architectures()) - {"lsm-yolo"}))
+@pytest.mark.parametrize("architecture", over_the_zoo(leaving_out=["lsm-yolo"]))
 def test_every_model_but_the_deformable_one_lowers_whole(architecture):
     model = random_model(architecture)
     pixels = np.random.default_rng(0).integers(0, 256, (1, 96, 160, 3), np.uint8)
@@ -70,7 +70,7 @@ def test_every_model_but_the_deformable_one_lowers_whole(architecture):
     check = check_statically(content)
     assert check.faults == []
     doubtful = {"BATCH_MATMUL", "RESHAPE", "SOFTMAX", "TRANSPOSE"} & set(check.ops)
-    assert bool(doubtful) == (architecture == "yolo11n")
+    assert bool(doubtful) == (architecture not in ("edgedet-n", "lsm-yolo-tpu"))
     outputs = Interpreter(content, model.settings.strides)(pixels)
     assert [x.integers.shape for x in outputs] == [x.shape for x in model(pixels)]
 

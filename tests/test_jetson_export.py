@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
-from networks import random_model
+from networks import over_the_zoo, random_model
 from onnx import TensorProto, numpy_helper
 from standins.onnx_rules import refusals, runner
 
-from edgedet import Detector, zoo
+from edgedet import Detector
 from edgedet.bundle import read_bundle
 from edgedet.export.calibration import calibrate
 from edgedet.export.passes.fold_norms import fold_norms
@@ -31,7 +31,7 @@ def outputs(graph, pixels=PIXELS):
     return list(runner(graph)(pixels).values())
 
 
-@pytest.fixture(scope="module", params=zoo.architectures())
+@pytest.fixture(scope="module", params=over_the_zoo())
 def traced(request):
     model = random_model(request.param)
     return model, fold_norms(trace(model))

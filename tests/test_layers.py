@@ -17,6 +17,7 @@ from edgedet.models.layers.deform import DeformConvNorm, deform_conv
 from edgedet.models.layers.dynamic_head import DynamicHead
 from edgedet.models.layers.lae import LAE
 from edgedet.models.registry import build
+from edgedet.train.request import Request
 
 
 @pytest.fixture(autouse=True)
@@ -24,22 +25,37 @@ def seeded():
     torch.manual_seed(0)
 
 
-@pytest.mark.parametrize("name", zoo.architectures())
-def test_declared_sizes_are_true(name):
+def size_of(name, classes, options=None):
+    """Parameters after folding batch norm, and GFLOPs at 640 px."""
     with torch.device("meta"), FlopCounterMode(display=False) as counter:
-        network = build(name, 1).eval()
+        network = build(name, classes, options).eval()
         network(torch.zeros(1, 3, 640, 640))
     norms = sum(m.num_features for m in network.modules() if isinstance(m, nn.BatchNorm2d))
     folded = sum(parameter.numel() for parameter in network.parameters()) - norms
+    return folded, round(counter.get_total_flops() / 1e9, 2)
+
+
+@pytest.mark.parametrize("name", zoo.architectures())
+def test_declared_sizes_are_true(name):
     declared = zoo.description(name)
-    assert declared["parameters"] == folded
-    assert declared["gflops"] == round(counter.get_total_flops() / 1e9, 2)
+    assert size_of(name, 1) == (declared["parameters"], declared["gflops"])
 
 
 def test_sizes_match_the_paper():
     assert sum(parameter.numel() for parameter in build("yolo11n", 1).parameters()) == 2_590_035
     assert zoo.description("lsm-yolo")["parameters"] == pytest.approx(1.29e6, rel=0.005)
     assert zoo.description("lsm-yolo")["gflops"] == pytest.approx(3.4, rel=0.05)
+
+
+def test_baselines_and_lcw_match_their_published_sizes():
+    for name, parameters in (("yolo12n", 2_569_998), ("yolo12m", 20_145_198)):
+        with torch.device("meta"):
+            assert sum(each.numel() for each in build(name, 10).parameters()) == parameters
+    (baseline, baseline_gflops), (lcw, gflops) = (size_of(n, 10) for n in ("yolo12m", "lcw-yolo"))
+    assert 0.2e6 < baseline - lcw < 0.6e6
+    assert gflops == pytest.approx(baseline_gflops - 1.7, rel=0.05)
+    lae_only = Request("", variant="lae-only").resolve("lsm-yolo", {})[0]
+    assert size_of("lsm-yolo", 1, lae_only) == pytest.approx((0.33e6, 1.5), rel=0.1)
 
 
 def test_edgedet_can_predict_at_more_levels():

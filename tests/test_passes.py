@@ -5,7 +5,7 @@ import onnx
 import pytest
 import torch
 import torchvision
-from networks import random_model
+from networks import over_the_zoo, random_model
 from onnx import TensorProto, helper, numpy_helper
 from support import settings
 from torch import nn
@@ -42,7 +42,7 @@ def float_graph(model):
     return specialise(fold_norms(trace(model)), model.settings)
 
 
-@pytest.fixture(scope="module", params=zoo.architectures())
+@pytest.fixture(scope="module", params=over_the_zoo())
 def exported(request):
     model = random_model(request.param)
     return model, as_standard_ops(float_graph(model))

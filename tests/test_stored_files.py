@@ -33,11 +33,12 @@ def rezipped(path, change):
     return path
 
 
-@pytest.mark.parametrize("suffix", [".edgedet", ".safetensors", ".pt"])
+@pytest.mark.parametrize("suffix", [".edgedet", ".safetensors", ".pt", ".onnx"])
 @pytest.mark.parametrize("damage", ["missing", "empty", "cut", "text"])
 def test_a_bad_model_file_is_named(cli, tmp_path, fields, suffix, damage):
     torch.save({"model": torch.zeros(1000)}, tmp_path / "whole.pt")
-    whole = {".edgedet": BUNDLE, ".safetensors": WEIGHTS, ".pt": tmp_path / "whole.pt"}[suffix]
+    (tmp_path / "whole.onnx").write_bytes(read_bundle(BUNDLE).members[bundles.GRAPH])
+    whole = {".edgedet": BUNDLE, ".safetensors": WEIGHTS}.get(suffix, tmp_path / f"whole{suffix}")
     contents = {"empty": b"", "cut": whole.read_bytes()[:-100], "text": b"<html>404</html>"}
     if damage in contents:
         (tmp_path / f"bad{suffix}").write_bytes(contents[damage])
@@ -130,7 +131,7 @@ def test_a_checkpoints_pickle_is_never_run(tmp_path):
 )
 def test_other_pytorch_files_are_refused(tmp_path, content):
     torch.save(content, tmp_path / "other.pt")
-    with pytest.raises(EdgedetError, match=r"other\.pt is not a YOLO11n"):
+    with pytest.raises(EdgedetError, match=r"other\.pt is not a YOLO11 or YOLO12"):
         Detector(tmp_path / "other.pt")
 
 

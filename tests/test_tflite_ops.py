@@ -110,6 +110,8 @@ LOWERED = {
     "clip": lambda net: net("Concat", net("Clip", net.x, 0.0, 1.0), net.y, axis=1),
     "max": lambda net: net("Max", net("Mul", net.x, 3.0), net("Add", net.y, 0.5)),
     "gate": lambda net: net("Mul", net.x, net("GlobalAveragePool", net("Sigmoid", net.y))),
+    "row gate": lambda net: net("Mul", net.x, net("ReduceMean", net("Sigmoid", net.y), axes=[3])),
+    "column gate": lambda net: net("Mul", net.x, net("ReduceMean", net.y, axes=[-2])),
     "max pool": lambda net: net("MaxPool", net.x, kernel_shape=[5, 5], pads=[2] * 4),
     "average pool": lambda net: net("AveragePool", net.x, **HALVING),
     "resize": lambda net: net("Resize", net.x, "", [1.0, 1, 2, 2], **NEAREST),

@@ -7,11 +7,11 @@ import time
 import numpy as np
 import pytest
 import torch
-import torchvision
 from hypothesis import given
 from hypothesis import strategies as st
+from networks import over_the_zoo
 from PIL import Image
-from support import painted, photo, random_boxes
+from support import painted, photo, training
 
 from edgedet import Detector, EdgedetError, zoo
 from edgedet.data.dataset import Photo
@@ -22,41 +22,15 @@ from edgedet.models.registry import build
 from edgedet.models.weights import load_tensors, load_weights
 from edgedet.runtime.tiling import needs_tiles
 from edgedet.train.assign import assign
-from edgedet.train.augment import random_crop
 from edgedet.train.batches import Batch, CropBatches
 from edgedet.train.budget import Budget
 from edgedet.train.learner import Learner
-from edgedet.train.loss import generalised_iou_loss
 from edgedet.train.recipe import Recipe
+from edgedet.train.request import Request
 from edgedet.train.scale import choose_geometry
 from edgedet.train.start import prepare
 
 CPU = torch.device("cpu")
-
-
-@pytest.fixture(scope="module")
-def squares(tmp_path_factory):
-    """Small photos of blue and red squares, which a network learns in seconds."""
-    folder, random = tmp_path_factory.mktemp("squares"), np.random.default_rng(0)
-    (folder / "classes.txt").write_text("blue\nred\n")
-    for number in range(14):
-        image, lines = random.integers(0, 70, (96, 96, 3), np.uint8), []
-        for class_id, left in zip(random.permutation(2), (0, 48)):
-            x, y, side = (
-                left + random.integers(0, 16),
-                random.integers(0, 64),
-                random.integers(22, 32),
-            )
-            image[y : y + side, x : x + side, 2 - 2 * class_id] = 230
-            box = np.array([x + side / 2, y + side / 2, side, side]) / 96
-            lines.append(" ".join(map(str, [class_id, *box])))
-        Image.fromarray(image).save(folder / f"{number}.png")
-        (folder / f"{number}.txt").write_text("\n".join(lines))
-    return folder
-
-
-def training(squares, *budget, model="edgedet-n", output="run"):
-    return ["train", model, "--data", squares, "--size", 96, "-o", output, *budget]
 
 
 def test_a_new_model_learns_exports_and_predicts(cli, tmp_path, squares):
@@ -64,11 +38,17 @@ def test_a_new_model_learns_exports_and_predicts(cli, tmp_path, squares):
     assert "12 training, 2 validation" in run.err
     assert sorted(path.name for path in (tmp_path / "run").glob("[!.]*")) == [
         "checkpoint.safetensors",
+        "confusion.csv",
+        "confusion.png",
+        "curves.png",
         "history.csv",
         "run.json",
         "weights.safetensors",
     ]
-    assert not (tmp_path / "run/.edgedet-cache").exists()
+    assert not list(tmp_path.glob("run/.edgedet-cache*"))
+    assert all(words in run.err for words in ("96x96 (14)", "blue (14)", "px across"))
+    confusion = (tmp_path / "run/confusion.csv").read_text().splitlines()
+    assert confusion[:3] == ["labelled as,blue,red,background", "blue,2,0,0", "red,0,2,0"]
     assert "on 7 images" in cli("export", "run").out, "checked on the run's own dataset"
     scores = cli("eval", "run-cpu.edgedet", "--data", squares, "--json").json
     assert scores["map50"] > 0.9
@@ -76,31 +56,31 @@ def test_a_new_model_learns_exports_and_predicts(cli, tmp_path, squares):
     assert Detector(tmp_path / "run").class_names == ("blue", "red")
 
 
-@pytest.mark.parametrize("architecture", zoo.architectures())
+@pytest.mark.parametrize("architecture", over_the_zoo())
 def test_every_network_learns_and_deformable_convs_are_released(architecture, squares, tmp_path):
     photos, recipe = read_dataset(squares).train, Recipe(batch_size=4)
     geometry = choose_geometry(photos, (96, 96), may_grow=False)
-    batch = CropBatches(photos, geometry, recipe, tmp_path, 0)[0]
+    (batch,) = CropBatches(photos, geometry, recipe, tmp_path, 0)[0]
     torch.manual_seed(0)
     learner = Learner(build(architecture, 2), recipe, CPU)
     deformable = [m for m in learner.network.modules() if isinstance(m, DeformConvNorm)]
-    losses = [learner.learn(batch, step, step / 30) for step in range(15)]
+    losses = [learner.learn([batch], step, 0, step / 30).sum() for step in range(15)]
     assert all(layer.is_untrained() for layer in deformable)
-    losses += [learner.learn(batch, step, step / 30) for step in range(15, 30)]
+    losses += [learner.learn([batch], step, 0, step / 30).sum() for step in range(15, 30)]
     assert not any(layer.is_untrained() for layer in deformable)
     assert losses[-1] < 0.7 * losses[0]
     empty = Batch(batch.pixels, *(tensor[:0] for tensor in batch[1:]))
-    assert np.isfinite(learner.learn(empty, 30, 0.99))
+    assert learner.learn([empty], 30, 0, 0.99).isfinite().all()
 
 
 def test_an_interrupted_run_resumes_to_the_very_same_weights(cli, tmp_path, squares, monkeypatch):
     assert cli(*training(squares, "--epochs", 3, output="whole")).code == 0
     learn = Learner.learn
 
-    def interrupted(self, batch, step, progress):
+    def interrupted(self, passes, step, *position):
         if step == 7:
             raise KeyboardInterrupt
-        return learn(self, batch, step, progress)
+        return learn(self, passes, step, *position)
 
     with monkeypatch.context() as patch:
         patch.setattr(Learner, "learn", interrupted)
@@ -146,7 +126,7 @@ def test_another_run_is_never_overwritten(cli, tmp_path, squares):
 @pytest.mark.parametrize("name", zoo.shipped_weights())
 def test_fine_tuning_keeps_what_was_learnt_and_adds_classes(name, own_fields):
     (own_fields / "data.yaml").write_text("names: [weed, wheat_head]")
-    model = prepare(name, read_dataset(own_fields), (512, 512), "default").model
+    model = prepare(Request(name, (512, 512)), read_dataset(own_fields)).model
     pixels = np.random.default_rng(0).integers(0, 256, (1, 64, 64, 3), np.uint8)
     model.network.eval()
     before, after = load_weights(locate(name, trainable=True))(pixels), model(pixels)
@@ -170,7 +150,7 @@ def test_small_objects_in_large_photos_keep_their_size(tmp_path):
     assert needs_tiles((5472, 3648), geometry.size, geometry.scale), "so prediction uses the scale"
 
     batches = CropBatches(photos, geometry, Recipe(), tmp_path, 0)
-    xyxy = torch.cat([batches[step].xyxy for step in range(20)])
+    xyxy = torch.cat([batches[step][0].xyxy for step in range(20)])
     uncut = xyxy[((xyxy > 0) & (xyxy < geometry.crop)).all(1)]
     assert len(uncut) > 160, "most crops hold an object, though the photo is nearly empty"
     assert (uncut[:, 2:] - uncut[:, :2]).min() > 12
@@ -185,31 +165,21 @@ def test_training_sees_photos_as_prediction_will(side, object_side, may_grow):
     assert may_grow or geometry.size == (512, 512)
 
 
-@given(st.integers(0, 2**32 - 1), st.floats(0.5, 2))
-def test_boxes_follow_the_pixels_through_a_crop(seed, zoom):
-    box = (40, 30, 110, 70)
-    random = np.random.default_rng(seed)
-    pixels, xyxy, _ = random_crop(painted((150, 100), [box]), np.array([box]), 256, zoom, random)
-    rows, columns = np.nonzero(pixels[..., 0] > 127)
-    seen = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
-    assert xyxy[0] == pytest.approx(seen, abs=0.6)
-
-
 def test_every_object_gets_cells_of_its_own_crop_however_small():
     network = build("yolo11n", 1)
     xyxy = torch.tensor([[17.0, 17, 19, 19], [0, 0, 64, 64], [61, 61, 64, 64]])
-    batch = Batch(torch.zeros(2, 64, 64, 3), xyxy, torch.zeros(3).long(), torch.tensor([0, 1, 0]))
+    batch = Batch(
+        torch.zeros(2, 64, 64, 3),
+        xyxy,
+        torch.zeros(3).long(),
+        torch.ones(3),
+        torch.tensor([0, 1, 0]),
+    )
     cells = 8 * 8 + 4 * 4 + 2 * 2
     chosen = assign(network, torch.zeros(2 * cells, 1), torch.zeros(2 * cells, 64), batch)
     assert chosen.box.bincount().tolist() == [1, 7, 1]
     assert (chosen.cell // cells == batch.crop_index[chosen.box]).all()
     assert chosen.cell[[0, -1]].tolist() == [2 * 8 + 2, 63]
-
-
-def test_the_iou_loss_equals_torchvision():
-    first, second = torch.from_numpy(random_boxes(np.random.default_rng(0), 200, 99)).chunk(2)
-    expected = torchvision.ops.generalized_box_iou_loss(first, second)
-    torch.testing.assert_close(generalised_iou_loss(first, second), expected)
 
 
 def test_budgets():

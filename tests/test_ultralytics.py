@@ -1,15 +1,16 @@
 """Imported checkpoints, with Ultralytics itself as a black-box oracle."""
 
+import shutil
+
 import numpy as np
+import onnx
 import pytest
 import torch
 from networks import enliven
 from support import assert_same, detections
 
 from edgedet import Detector, EdgedetError
-from edgedet.models.network import network_input
 from edgedet.models.ultralytics import load_checkpoint
-from edgedet.runtime.decode import decode
 from edgedet.sources.images import read_image
 
 
@@ -44,25 +45,29 @@ def test_the_peers_checkpoint_opens_with_its_own_settings(shared):
     assert len(detector(shared / "data/wheat/val/006a994f7.jpg")) > 10
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("activation", [torch.nn.SiLU, torch.nn.Identity])
-def test_raw_outputs_equal_ultralytics(ultralytics, tmp_path, activation):
-    def set_pooling(network):
-        network.model[9].cv1.act = activation()
+def as_released(network):
+    """With a bias on each position conv, and the pooling pyramid's activation."""
+    for name, layer in network.named_modules():
+        if name.endswith("attn.pe.conv") and layer.kernel_size == (7, 7):
+            layer.bias = torch.nn.Parameter(torch.randn(layer.out_channels))
+        if type(layer).__name__ == "SPPF":
+            layer.cv1.act = torch.nn.SiLU()
 
-    theirs = saved(ultralytics, tmp_path / "a.pt", change=set_pooling)
+
+@pytest.mark.slow
+@pytest.mark.parametrize("change", [as_released, lambda _: None], ids=["released", "plain"])
+@pytest.mark.parametrize("name", [f"yolo{n}{size}" for n in (11, 12) for size in "nsm"])
+def test_raw_outputs_equal_ultralytics(ultralytics, tmp_path, name, change):
+    theirs = saved(ultralytics, tmp_path / "a.pt", f"{name}.yaml", change).double()
     ours = load_checkpoint(tmp_path / "a.pt")
-    assert ours.settings.size == (320, 320)
-    pixels = np.random.default_rng(0).integers(0, 256, (1, 96, 160, 3), np.uint8)
+    assert (ours.settings.architecture, ours.settings.size) == (name, (320, 320))
+    images = torch.rand(1, 3, 96, 160).double()  # so that only a real difference shows
     with torch.no_grad():
-        expected = theirs(network_input(torch.from_numpy(pixels)))[0][0].T.numpy()
-    found = decode(ours(pixels), ours.settings.strides, 0)
-    low, high = found.xyxy[:, :2], found.xyxy[:, 2:]
-    np.testing.assert_allclose(
-        np.hstack([(low + high) / 2, high - low]), expected[:, :4], atol=0.02
-    )
-    np.testing.assert_allclose(found.confidence, expected[:, 4:].max(1), atol=1e-4)
-    assert (found.class_id == expected[:, 4:].argmax(1)).all()
+        expected, outputs = theirs(images)[1], ours.network.double()(images)
+    for key, levels in (("scores", outputs[::2]), ("boxes", outputs[1::2])):
+        actual = torch.cat([x.flatten(2) for x in levels], 2)
+        torch.testing.assert_close(actual, expected[key], atol=1e-4, rtol=0)
+        assert actual.std(2).mean() > 0.01
 
 
 @pytest.mark.slow
@@ -76,10 +81,12 @@ def test_boxes_on_real_wheat_equal_ultralytics(ultralytics, shared):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("definition", ["yolo11s.yaml", "yolov8n.yaml", "yolo26n.yaml"])
+@pytest.mark.parametrize("definition", ["yolo11l.yaml", "yolov8n.yaml", "yolo26n.yaml"])
 def test_other_networks_are_refused(ultralytics, tmp_path, definition):
     saved(ultralytics, tmp_path / "other.pt", definition)
-    with pytest.raises(EdgedetError, match=r"other\.pt is not a YOLO11n.*another family or size"):
+    with pytest.raises(
+        EdgedetError, match=r"other\.pt is not a YOLO11.*another family or size.*ONNX"
+    ):
         load_checkpoint(tmp_path / "other.pt")
 
 
@@ -91,3 +98,136 @@ def test_another_activation_is_refused(ultralytics, tmp_path):
     saved(ultralytics, tmp_path / "relu.pt", change=use_relu)
     with pytest.raises(EdgedetError, match="activation ReLU"):
         load_checkpoint(tmp_path / "relu.pt")
+
+
+@pytest.mark.slow
+def test_yolo12_turbo_is_refused_by_name(ultralytics, tmp_path):
+    def split_qkv(network):
+        attention = network.model[6].m[0][0].attn
+        attention.qk = attention.qkv
+
+    saved(ultralytics, tmp_path / "turbo.pt", "yolo12n.yaml", split_qkv)
+    with pytest.raises(EdgedetError, match="YOLO12-Turbo"):
+        load_checkpoint(tmp_path / "turbo.pt")
+
+
+@pytest.fixture
+def peer_onnx(ultralytics, shared, tmp_path):
+    def export(**options):
+        checkpoint = shutil.copyfile(shared / "peers/yolo11n-wheat.pt", tmp_path / "peer.pt")
+        return ultralytics.YOLO(checkpoint).export(format="onnx", device="cpu", **options)
+
+    return export
+
+
+def found_by(model, image, **options):
+    boxes = model(image, verbose=False, **options)[0].boxes
+    return detections(boxes.xyxy.numpy(), boxes.conf.numpy(), boxes.cls.int().numpy())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"nms": True},
+        {"dynamic": True},
+        {"opset": 12, "simplify": False},
+        {"opset": 20},
+        {"quantize": 16},
+        {"imgsz": (384, 640)},
+    ],
+    ids=str,
+)
+def test_each_form_of_onnx_finds_the_checkpoints_boxes(ultralytics, peer_onnx, shared, options):
+    file, image = peer_onnx(**options), read_image(shared / "data/wheat/val/006a994f7.jpg")
+    image = image[:614] if "imgsz" in options else image
+    checkpoint = ultralytics.YOLO(shared / "peers/yolo11n-wheat.pt")
+    expected = found_by(checkpoint, image, imgsz=options.get("imgsz", 640))
+    detector = Detector(file)
+    assert detector.settings.strides == (8, 16, 32)
+    assert "AGPL" in detector.settings.licence
+    assert_same(detector(image), expected, pixels=1 if "quantize" in options else 0.1)
+
+
+@pytest.mark.slow
+def test_an_onnx_file_passes_the_gate_for_every_target(peer_onnx, cli, shared):
+    file, data = peer_onnx(imgsz=320), shared / "data/wheat"
+    for target, precision in (("cpu", "int8"), ("orin-nano", "fp16"), ("coral", "int8")):
+        options = (
+            "--target",
+            target,
+            "--precision",
+            precision,
+            "--data",
+            data,
+            "--max-count-bias",
+            5,
+        )
+        assert cli("export", file, *options, "-o", "a.edgedet").code == 0
+        assert cli("eval", "a.edgedet", "--data", data, "--json").json["map50"] > 0.55
+    assert cli("bench", file, "--seconds", 0.1, "--json").json[0]["fps"] > 0
+    assert cli("export", "a.edgedet", "--size", 256).failed_with("fixed size", "imgsz=256,256")
+    assert cli("export", peer_onnx(dynamic=True), "--size", "320x256").code == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("definition", "classes", "options"),
+    [
+        ("yolov6n", 3, {}),
+        ("yolov8n", 64, {}),
+        ("yolov8n-p2", 2, {}),
+        ("yolov9t", 3, {}),
+        ("yolov10n", 3, {"nms": False}),
+        ("yolo26n", 4, {"nms": False}),
+        ("rtdetr-l", 3, {}),
+    ],
+)
+def test_other_families_find_what_ultralytics_finds(
+    ultralytics, cli, tmp_path, field, definition, classes, options
+):
+    is_detr, tasks = "detr" in definition, ultralytics.nn.tasks
+    torch.manual_seed(0)
+    kind = tasks.RTDETRDetectionModel if is_detr else tasks.DetectionModel
+    network = kind(f"{definition}.yaml", nc=classes, verbose=False)
+    image = field[0][:400] if is_detr else field[0]
+    enliven(
+        network,
+        torch.tensor(np.stack([field[0][:160, :160], field[0][-160:, -160:]])).permute(0, 3, 1, 2)
+        / 255,
+    )
+    torch.save({"model": network, "train_args": {}}, tmp_path / "a.pt")
+    opener = ultralytics.RTDETR if is_detr else ultralytics.YOLO
+    file = opener(tmp_path / "a.pt").export(format="onnx", imgsz=160, device="cpu", **options)
+
+    expected = found_by(opener(file), image, conf=1e-6, imgsz=160)[:5]
+    detector = Detector(file, confidence=1e-6)
+    assert detector.settings.has_grid != is_detr
+    assert detector.settings.nms_overlap == (1 if options or is_detr else 0.7)
+    found = detector(image)
+    limits = image.shape[1::-1] * 2
+    for box, confidence in zip(expected.xyxy.clip(0, limits), expected.confidence):
+        same = np.abs(found.xyxy - box).max(1) < 0.5
+        assert found.confidence[same].max() >= confidence * 0.999
+    assert found.confidence[0] == pytest.approx(expected.confidence[0], rel=1e-3)
+    assert found.class_id[0] == expected.class_id[0]
+    assert cli("export", file, "--target", "orin-nano", "--precision", "fp32").code == 0
+    if is_detr:
+        assert cli("export", file, "--target", "coral").failed_with("--precision fp32")
+
+
+@pytest.mark.slow
+def test_an_onnx_file_that_is_no_plain_detector_is_refused(peer_onnx, cli, tmp_path):
+    assert cli("export", peer_onnx(imgsz=64, batch=2)).failed_with("peer.onnx", "2 x 3")
+    model = onnx.load(peer_onnx(imgsz=64))
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    for change, cause in (
+        ({"task": "segment"}, "task is segment"),
+        ({"names": "exit()"}, "malformed"),
+    ):
+        onnx.helper.set_model_props(model, {**metadata, **change})
+        onnx.save(model, tmp_path / "odd.onnx")
+        assert cli("export", "odd.onnx").failed_with("odd.onnx", cause)
+    onnx.save(model, tmp_path / "split.onnx", save_as_external_data=True)
+    assert cli("export", "split.onnx").failed_with("outside its graph")

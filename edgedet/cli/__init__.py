@@ -8,7 +8,18 @@ import sys
 
 import typer
 
-from edgedet.cli import bench, board_test, doctor, evaluate, export, models, predict, render, train
+from edgedet.cli import (
+    bench,
+    board_test,
+    doctor,
+    evaluate,
+    explain,
+    export,
+    models,
+    predict,
+    render,
+    train,
+)
 from edgedet.errors import EdgedetError
 
 app = typer.Typer(
@@ -24,6 +35,7 @@ app.command("export")(export.command)
 app.command("predict", cls=predict.Command)(predict.command)
 app.command("eval")(evaluate.command)
 app.command("bench")(bench.command)
+app.command("explain")(explain.command)
 app.command("doctor")(doctor.command)
 app.command("board-test")(board_test.command)
 app.command("render")(render.command)

@@ -23,7 +23,7 @@ _ENGINE_SUFFIX = ".engine"
 def command(
     model: Optional[str] = typer.Argument(
         None,
-        help="Shipped weights, a run, a bundle or an Ultralytics .pt. "
+        help="Shipped weights, a run, a bundle, or an Ultralytics .pt or .onnx. "
         "Default: lsm-yolo.wheat, or for coral lsm-yolo-tpu.wheat.",
     ),
     target: Optional[str] = typer.Option(

@@ -17,6 +17,7 @@ def command(as_json: bool = typer.Option(False, "--json", help="Print JSON.")) -
                 "parameters": description["parameters"],
                 "gflops": description["gflops"],
                 "weights": [tag for tag in zoo.shipped_weights() if tag.startswith(f"{name}.")],
+                "variants": list(description.get("variants", {})),
                 "summary": description["summary"],
             }
         )

@@ -26,10 +26,12 @@ class Command(TyperCommand):
 
 
 def command(
-    model: str = typer.Argument(help="Shipped weights, a bundle, a run or an Ultralytics .pt."),
+    model: str = typer.Argument(
+        help="Shipped weights, a bundle, a run, or an Ultralytics .pt or .onnx."
+    ),
     sources: List[Path] = typer.Argument(help="Images, or folders of them."),
     output: Optional[Path] = typer.Option(
-        None, "--output", "-o", help="A folder for JSON, CSV and drawn images."
+        None, "--output", "-o", help="A folder for JSON, CSV, labels and drawn images."
     ),
     confidence: Optional[float] = typer.Option(None, help="Default: the model's own."),
     classes: Optional[List[str]] = typer.Option(None, help="Report only these classes."),

@@ -20,7 +20,9 @@ def print_table(rows: Sequence[Mapping[str, Any]], formats: Mapping[str, str]) -
     for name, spec in formats.items():
         table.add_column(name, justify="right" if spec else "left", overflow="fold")
     for row in rows:
-        table.add_row(*("-" if row[k] is None else format(row[k], s) for k, s in formats.items()))
+        table.add_row(
+            *("-" if row.get(k) is None else format(row[k], s) for k, s in formats.items())
+        )
     console = Console(markup=False, emoji=False, highlight=False)
     if not console.is_terminal:
         console.width = 1000  # a log has no edge to wrap at

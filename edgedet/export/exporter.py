@@ -47,6 +47,9 @@ def export(
         hint = choices_hint(precision, profile.precisions)
         raise EdgedetError(f"The {target} target has no precision '{precision}'. {hint}")
     source = open_source(path)
+    _check_imported(path, source, size, precision or profile.default_precision)
+    if not source.settings.has_grid:
+        precision = "fp32"
     if profile.backend == "tflite":
         with needs_extra("export", "Exporting for Coral"):
             from edgedet.export.coral import refuse_sampling
@@ -60,6 +63,25 @@ def export(
     images = gather_images(data, settings) if data else rendered_images(settings)
     job = _Export(source, settings, target, images, tolerance or Tolerance())
     return job.run(path, precision or profile.default_precision)
+
+
+def _check_imported(
+    path: Path, source: Source, size: tuple[int, int] | None, precision: str
+) -> None:
+    if (
+        size
+        and size != source.settings.size
+        and source.graph.graph.input[0].type.tensor_type.shape.dim[2].dim_value
+    ):
+        raise EdgedetError(
+            f"{path} comes from an ONNX file of one fixed size. Leave out --size, or export it "
+            f"from Ultralytics again with imgsz={size[1]},{size[0]}."
+        )
+    if not source.settings.has_grid and precision not in ("fp32", "fastest"):
+        raise EdgedetError(
+            f"{path} decodes its boxes inside its graph, which {precision.upper()} would spoil. "
+            "Export it with --precision fp32, for the CPU or a Jetson."
+        )
 
 
 def float_bundle(path: Path) -> Bundle:

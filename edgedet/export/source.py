@@ -10,10 +10,11 @@ import onnx
 
 from edgedet.bundle import GRAPH, RANGES, SOURCE_GRAPH, TUNING, Bundle, read_bundle
 from edgedet.errors import needs_extra
+from edgedet.export.foreign.ultralytics import import_onnx
 from edgedet.export.passes.fold_norms import fold_norms
 from edgedet.export.passes.quantize import Ranges
 from edgedet.export.report import ParityReport
-from edgedet.locate import RUN_WEIGHTS, is_bundle
+from edgedet.locate import ONNX_SUFFIX, RUN_WEIGHTS, is_bundle
 from edgedet.run_record import RECORD, read_record
 from edgedet.runtime.lane import Network
 from edgedet.settings import ModelSettings
@@ -43,6 +44,8 @@ def open_source(path: Path) -> Source:
             record=ParityReport.from_json(bundle.parity),
             tuning=bundle.members.get(TUNING),
         )
+    if path.suffix.lower() == ONNX_SUFFIX:
+        return Source(*import_onnx(path))
     with needs_extra("train", f"Tracing {path}"):
         from edgedet.models.tracing import trace_file
     graph, model = trace_file(path)

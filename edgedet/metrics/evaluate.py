@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
 from typing import Any
 
 from edgedet.data.dataset import Dataset
-from edgedet.metrics.scores import SCORING_CONFIDENCE, score
-from edgedet.metrics.sods import small_object_score
+from edgedet.metrics.report import full_report
+from edgedet.metrics.scores import SCORING_CONFIDENCE
 from edgedet.parallel import map_ahead
 from edgedet.progress import progress
 from edgedet.runtime.detector import Detector
@@ -32,14 +31,10 @@ def evaluate(
             results.append(found)
             report(len(results) / len(photos), "")
     confidence = detector.settings.confidence if confidence is None else confidence
-    scores = score(photos, results, confidence)
-    small = small_object_score(photos, results, confidence)
     return {
         "model": model,
         "backend": detector.backend,
         "device": detector.device,
         "numeric_precision": detector.precision,
-        **asdict(scores),
-        "sods": small.sods,
-        **asdict(small),
+        **full_report(photos, results, confidence, dataset.protocol),
     }

@@ -1,108 +1,122 @@
-"""Average precision and count error over a set of photos."""
+"""Average precision, precision and recall: in all, for each class and by size."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Sequence
+from typing import Callable, Sequence
 
 import numpy as np
 
 from edgedet.data.dataset import Photo
 from edgedet.errors import EdgedetError
-from edgedet.metrics.matching import match
+from edgedet.metrics.counts import counts_at
+from edgedet.metrics.matching import Matches, Verdicts
 from edgedet.runtime.detections import Detections
 
 SCORING_CONFIDENCE = 0.001
 """Detections are gathered down to this confidence to draw the precision-recall curve."""
+COCO_SIZES = {"small": (0, 32**2), "medium": (32**2, 96**2), "large": (96**2, np.inf)}
 _RECALLS = np.linspace(0, 1, 101)
 
 
 @dataclass(frozen=True)
-class Scores:
-    images: int
+class Accuracy:
     objects: int
     map50: float
+    map75: float
     map50_95: float
-    confidence: float
-    """The threshold at which precision, recall and the counts are taken."""
     precision: float | None
+    """Like recall, at an IoU of 0.5 and the given confidence, over all classes' boxes."""
     recall: float
+
+
+@dataclass(frozen=True)
+class Scores(Accuracy):
+    images: int
+    confidence: float
     count_mae: float
-    count_bias: float
-    """Surplus of detections over objects, as a share of the objects."""
-    per_class: dict[str, dict[str, float]]
 
 
 def score(photos: Sequence[Photo], results: Sequence[Detections], confidence: float) -> Scores:
     """COCO's average precision with no cap on detections; classes with no object are left out."""
-    true_class_id = np.concatenate([photo.class_id for photo in photos])
-    if not len(true_class_id):
+    matches = Matches(photos, results)
+    found = accuracy(matches, matches.judge(), confidence)
+    count_mae = float(np.abs(counts_at(matches, confidence) - matches.objects_in).mean())
+    return Scores(**vars(found), images=len(photos), confidence=confidence, count_mae=count_mae)
+
+
+def accuracy(matches: Matches, verdicts: Verdicts, confidence: float) -> Accuracy:
+    objects = int(verdicts.wanted.sum())
+    if not objects:
         raise EdgedetError(
-            f"The photos to score, such as {photos[0].path}, have no boxes of the model's classes. "
-            "Give labelled photos that hold some."
+            f"The photos to score, such as {matches.photos[0].path}, have no boxes of the model's "
+            "classes. Give labelled photos that hold some."
         )
-    hits = np.concatenate(
-        [match(found, photo.xyxy, photo.class_id) for photo, found in zip(photos, results)]
-    )
-    confidences = np.concatenate([found.confidence for found in results])
-    class_id = np.concatenate([found.class_id for found in results])
-    precisions = average_precisions(hits, confidences, class_id, true_class_id)
-    table = np.array(list(precisions.values()))
-    counted = hits[confidences >= confidence, 0]
-    count_errors = _count_errors(photos, results, np.array([confidence]))
-    return Scores(
-        images=len(photos),
-        objects=len(true_class_id),
+    table = np.array(list(by_class(matches, verdicts, coco_area).values()))
+    reported = verdicts.counted[:, 0] & (matches.confidence[verdicts.rows] >= confidence)
+    hits = verdicts.hit[reported, 0]
+    return Accuracy(
+        objects=objects,
         map50=float(table[:, 0].mean()),
+        map75=float(table[:, 5].mean()),
         map50_95=float(table.mean()),
-        confidence=confidence,
-        precision=float(counted.mean()) if len(counted) else None,
-        recall=float(counted.sum() / len(true_class_id)),
-        count_mae=float(np.abs(count_errors).mean()),
-        count_bias=float(count_errors.sum() / len(true_class_id)),
-        per_class={
-            results[0].class_names[index]: {"ap50": float(row[0]), "ap50_95": float(row.mean())}
-            for index, row in precisions.items()
-        },
+        precision=float(hits.mean()) if len(hits) else None,
+        recall=float(hits.sum() / objects),
     )
 
 
-def best_counting_confidence(photos: Sequence[Photo], results: Sequence[Detections]) -> float:
-    """The threshold with the least count error; the middle one where several tie."""
-    thresholds = np.arange(5, 91) / 100
-    errors = np.abs(_count_errors(photos, results, thresholds)).sum(0)
-    best = thresholds[errors == errors.min()]
-    return float(best[len(best) // 2])
+def per_class(matches: Matches, verdicts: Verdicts, confidence: float) -> dict[str, Accuracy]:
+    rows = {}
+    for index in np.unique(matches.true_class_id).tolist():
+        own = matches.class_id[verdicts.rows] == index
+        alone = Verdicts(*(column[own] for column in verdicts[:3]), matches.true_class_id == index)  # type: ignore[call-arg]
+        rows[matches.class_names[index]] = accuracy(matches, alone, confidence)
+    return rows
 
 
-def _count_errors(
-    photos: Sequence[Photo], results: Sequence[Detections], thresholds: np.ndarray
-) -> np.ndarray:
-    """Detections less objects, for each photo (row) and threshold (column)."""
-    return np.array(
-        [
-            (found.confidence[:, None] >= thresholds.astype(found.confidence.dtype)).sum(0)
-            - len(photo.xyxy)
-            for photo, found in zip(photos, results)
-        ]
-    )
-
-
-def average_precisions(
-    hits: np.ndarray, confidences: np.ndarray, class_id: np.ndarray, true_class_id: np.ndarray
-) -> dict[int, np.ndarray]:
-    """For each class that has objects, the average precision of each column of `hits`."""
-    order = np.argsort(-confidences, kind="stable")
-    hits, class_id = hits[order], class_id[order]
+def by_size(matches: Matches, confidence: float) -> dict[str, Accuracy | None]:
+    """None for a size with no objects."""
+    judged = {name: matches.judge(*limits) for name, limits in COCO_SIZES.items()}
     return {
-        int(index): np.array([_area(column, objects) for column in hits[class_id == index].T])
-        for index, objects in zip(*np.unique(true_class_id, return_counts=True))
+        name: accuracy(matches, verdicts, confidence) if verdicts.wanted.any() else None
+        for name, verdicts in judged.items()
     }
 
 
-def _area(hits: np.ndarray, objects: int) -> float:
-    """Under the precision-recall curve's envelope, from hits in order of confidence."""
+def hits_and_reports(
+    matches: Matches, verdicts: Verdicts, confidence: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The hits, and the detections that count, for each photo (row) and threshold (column)."""
+    reported = matches.confidence[verdicts.rows] >= confidence
+    photo, photos = matches.photo[verdicts.rows[reported]], len(matches.photos)
+    hits, reports = (
+        np.stack([np.bincount(photo, column, photos) for column in table[reported].T], 1)
+        for table in (verdicts.hit, verdicts.counted)
+    )
+    return hits, reports
+
+
+def by_class(
+    matches: Matches, verdicts: Verdicts, measure: Callable[[np.ndarray, int], float]
+) -> dict[int, np.ndarray]:
+    """For each class that has objects, `measure` of its hits and objects at each threshold."""
+    class_id, table = matches.class_id[verdicts.rows], {}
+    for index, objects in zip(
+        *np.unique(matches.true_class_id[verdicts.wanted], return_counts=True)
+    ):
+        own = class_id == index
+        columns = zip(verdicts.hit[own].T, verdicts.counted[own].T)
+        table[int(index)] = np.array([measure(hit[counted], objects) for hit, counted in columns])
+    return table
+
+
+def precision_envelope(hits: np.ndarray) -> np.ndarray:
+    """From hits in order of confidence: at each, the best precision at that recall or more."""
     ranks = np.flatnonzero(hits) + 1
-    found = np.arange(1, len(ranks) + 1)
-    envelope = np.maximum.accumulate((found / ranks)[::-1])[::-1]
-    return np.append(envelope, 0)[np.searchsorted(found / objects, _RECALLS)].mean()
+    return np.maximum.accumulate((np.arange(1, len(ranks) + 1) / ranks)[::-1])[::-1]
+
+
+def coco_area(hits: np.ndarray, objects: int) -> float:
+    envelope = precision_envelope(hits)
+    recalls = np.arange(1, len(envelope) + 1) / objects
+    return np.append(envelope, 0)[np.searchsorted(recalls, _RECALLS)].mean()

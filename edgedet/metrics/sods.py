@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Sequence
 
 import numpy as np
 
-from edgedet.boxes import areas
-from edgedet.data.dataset import Photo
-from edgedet.metrics.matching import match, match_wanted
-from edgedet.metrics.scores import average_precisions
-from edgedet.runtime.detections import Detections
+from edgedet.metrics.matching import Matches, Verdicts
+from edgedet.metrics.scores import accuracy, hits_and_reports
 
 # Tiny, small, medium and large, by the square root of the area in photo pixels.
-_SIZE_EDGES = (32, 64, 96)
+_SIZE_EDGES = (0, 32, 64, 96, np.inf)
 _SIZE_WEIGHTS = (0.4, 0.3, 0.2, 0.1)
 _DENSE_SHARE = 0.3
 
@@ -34,39 +30,18 @@ class SmallObjectScore:
         return (self.ssap + 1 - self.dsfpr + self.sorms) / 3
 
 
-def small_object_score(
-    photos: Sequence[Photo], results: Sequence[Detections], confidence: float
-) -> SmallObjectScore:
+def small_object_score(matches: Matches, verdicts: Verdicts, confidence: float) -> SmallObjectScore:
     """Recall and false detections are taken at `confidence`. A size with no object is left out."""
-    present = np.unique(np.concatenate([_size_bins(photo.xyxy) for photo in photos]))
-    by_size = [_ap_and_recall(photos, results, size, confidence) for size in present]
-    ssap, sorms = np.average(by_size, 0, np.take(_SIZE_WEIGHTS, present))
+    by_size, weights = [], []
+    for low, high, weight in zip(_SIZE_EDGES, _SIZE_EDGES[1:], _SIZE_WEIGHTS):
+        judged = matches.judge(low**2, np.nextafter(high**2, 0))
+        if judged.wanted.any():
+            found = accuracy(matches, judged, confidence)
+            by_size.append((found.map50, found.recall))
+            weights.append(weight)
+    ssap, sorms = np.average(by_size, 0, weights)
 
-    by_count = sorted(zip(photos, results), key=lambda pair: -len(pair[0].xyxy))
-    false_shares = []
-    for photo, found in by_count[: math.ceil(_DENSE_SHARE * len(photos))]:
-        hits = match(found[found.confidence >= confidence], photo.xyxy, photo.class_id)[:, 0]
-        false_shares.append((~hits).sum() / max(1, len(hits)))
-    return SmallObjectScore(float(ssap), float(np.mean(false_shares)), float(sorms))
-
-
-def _size_bins(xyxy: np.ndarray) -> np.ndarray:
-    return np.digitize(areas(xyxy), np.square(_SIZE_EDGES))
-
-
-def _ap_and_recall(
-    photos: Sequence[Photo], results: Sequence[Detections], size: int, confidence: float
-) -> tuple[float, float]:
-    """As in COCO, detections of objects of other sizes count neither for nor against."""
-    rows = []
-    for photo, found in zip(photos, results):
-        wanted = _size_bins(photo.xyxy) == size
-        hit, other = (x[:, 0] for x in match_wanted(found, photo.xyxy, photo.class_id, wanted))
-        counts = hit | (~other & (_size_bins(found.xyxy) == size))
-        rows.append(
-            (hit[counts], found.confidence[counts], found.class_id[counts], photo.class_id[wanted])
-        )
-    hits, confidences, class_id, true_class_id = map(np.concatenate, zip(*rows))
-    precisions = average_precisions(hits[:, None], confidences, class_id, true_class_id)
-    recall = hits[confidences >= confidence].sum() / len(true_class_id)
-    return float(np.mean(list(precisions.values()))), float(recall)
+    hits, reported = (counts[:, 0] for counts in hits_and_reports(matches, verdicts, confidence))
+    dense = np.argsort(-matches.objects_in, kind="stable")[: math.ceil(_DENSE_SHARE * len(hits))]
+    dsfpr = ((reported - hits) / np.maximum(reported, 1))[dense].mean()
+    return SmallObjectScore(float(ssap), float(dsfpr), float(sorms))

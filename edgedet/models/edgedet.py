@@ -48,7 +48,7 @@ class Network(DetectionNetwork):
             ConvNorm(head_width, head_width, 3, activation=nn.ReLU) for _ in widths
         )
 
-    def features(self, images: Tensor) -> list[tuple[Tensor, Tensor]]:
+    def pyramid(self, images: Tensor) -> list[Tensor]:
         x = self.stem(images)
         laterals = []
         for stage, lateral in zip(self.stages, self.laterals):
@@ -59,4 +59,4 @@ class Network(DetectionNetwork):
             if levels:
                 x = x + functional.interpolate(levels[0], scale_factor=2.0)
             levels.insert(0, blend(x.relu()))
-        return [(x, x) for x in levels[: len(self.strides)]]
+        return levels[: len(self.strides)]

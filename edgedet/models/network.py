@@ -16,7 +16,7 @@ class DetectionNetwork(nn.Module):
     """From RGB images in 0..1 to each level's class logits and box terms, in turn, as NCHW.
 
     Box terms give the distances from a cell's centre to the left, top, right and bottom
-    sides, in strides. A family implements `features`; the last 1x1 convs live here.
+    sides, in strides. A family implements `pyramid`; the last 1x1 convs live here.
     """
 
     def __init__(
@@ -24,15 +24,20 @@ class DetectionNetwork(nn.Module):
         classes: int,
         *,
         strides: Sequence[int],
-        class_width: int,
-        box_width: int,
+        class_width: int | Sequence[int],
+        box_width: int | Sequence[int],
         box_bins: int,
     ) -> None:
         super().__init__()
         self.strides = tuple(strides)
         self.box_bins = box_bins
-        self.class_outputs = nn.ModuleList(nn.Conv2d(class_width, classes, 1) for _ in strides)
-        self.box_outputs = nn.ModuleList(nn.Conv2d(box_width, 4 * box_bins, 1) for _ in strides)
+
+        def convs(width: int | Sequence[int], outputs: int) -> nn.ModuleList:
+            by_level = [width] * len(strides) if isinstance(width, int) else width
+            return nn.ModuleList(nn.Conv2d(inputs, outputs, 1) for inputs in by_level)
+
+        self.class_outputs = convs(class_width, classes)
+        self.box_outputs = convs(box_width, 4 * box_bins)
         box_prior = torch.tensor([_PRIOR_DISTANCE])
         if box_bins > 1:
             # A fixed parameter, not a buffer, because published model sizes count it.
@@ -44,15 +49,22 @@ class DetectionNetwork(nn.Module):
             for conv in self.box_outputs:
                 conv.get_parameter("bias").copy_(box_prior.repeat(4))
 
-    def features(self, images: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """For each level, the features for classes and those for boxes."""
+    def pyramid(self, images: Tensor) -> list[Tensor]:
+        """Each level's features, before the head."""
         raise NotImplementedError
 
-    def forward(self, images: Tensor) -> list[Tensor]:
+    def head_features(self, levels: list[Tensor]) -> list[tuple[Tensor, Tensor]]:
+        """For each level, the features for classes and those for boxes."""
+        return [(x, x) for x in levels]
+
+    def outputs(self, levels: list[Tensor]) -> list[Tensor]:
         outputs = []
-        for level, (for_classes, for_boxes) in enumerate(self.features(images)):
+        for level, (for_classes, for_boxes) in enumerate(self.head_features(levels)):
             outputs += [self.class_outputs[level](for_classes), self.box_outputs[level](for_boxes)]
         return outputs
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        return self.outputs(self.pyramid(images))
 
     def distances(self, terms: Tensor) -> Tensor:
         """The four distances that box terms on the last axis stand for."""

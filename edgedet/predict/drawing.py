@@ -32,7 +32,7 @@ def draw(image: np.ndarray, found: Detections) -> np.ndarray:
 
     top, margin = 0, 5 * weight
     for class_id, count in zip(*np.unique(found.class_id, return_counts=True)):
-        text = f"{_drawable(found.class_names[class_id]) or f'class {class_id}'}: {count}"
+        text = f"{drawable(found.class_names[class_id]) or f'class {class_id}'}: {count}"
         (width, height), _ = cv2.getTextSize(text, _FONT, 0.6 * weight, weight)
         bottom = top + height + 2 * margin
         canvas[top:bottom, : width + 2 * margin] = 0
@@ -43,6 +43,6 @@ def draw(image: np.ndarray, found: Detections) -> np.ndarray:
     return canvas
 
 
-def _drawable(name: str) -> str:
+def drawable(name: str) -> str:
     """OpenCV's font has ASCII only."""
     return unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().strip()

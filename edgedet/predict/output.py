@@ -12,6 +12,7 @@ from typing import Sequence
 import numpy as np
 
 from edgedet.errors import EdgedetError
+from edgedet.predict.labels import label_files, replaceable_labels
 from edgedet.predict.tables import Outcome, as_json, boxes_csv, counts_csv
 from edgedet.sources.images import encode_jpeg
 
@@ -29,7 +30,9 @@ class OutputFolder:
 
     def __init__(self, path: Path, images: Sequence[Path]) -> None:
         self._path = path
-        self._drawn_names = _drawn_names(images)
+        self._root, self._names = _own_names(images)
+        for folder in (path, path / _INCOMPLETE):  # refuse now, and not after the work
+            replaceable_labels(folder)
         try:
             path.mkdir(parents=True, exist_ok=True)
             self._staging = Path(tempfile.mkdtemp(prefix=".partial-", dir=path))
@@ -39,7 +42,7 @@ class OutputFolder:
             ) from error
 
     def add_drawing(self, image: Path, drawing: np.ndarray) -> None:
-        self._stage(self._drawn_names[image], encode_jpeg(drawing))
+        self._stage(DRAWN / self._names[image], encode_jpeg(drawing))
 
     def finish(self, outcomes: Sequence[Outcome], *, complete: bool) -> Path | None:
         """Returns where the results went: beside the earlier ones if these are incomplete."""
@@ -48,8 +51,12 @@ class OutputFolder:
                 return None
             for name, table in _TABLES.items():
                 self._stage(Path(name), table(outcomes).encode(errors="backslashreplace"))
+            for file, content in label_files(outcomes, self._names, self._root).items():
+                self._stage(file, content)
             has_results = any((self._path / name).exists() for name in _TABLES)
             destination = self._path / _INCOMPLETE if has_results and not complete else self._path
+            for stale in replaceable_labels(destination):
+                stale.unlink()
             for file in [file for file in self._staging.rglob("*") if file.is_file()]:
                 target = destination / file.relative_to(self._staging)
                 target.parent.mkdir(parents=True, exist_ok=True)
@@ -63,18 +70,18 @@ class OutputFolder:
         (self._staging / name).write_bytes(content)
 
 
-def _drawn_names(images: Sequence[Path]) -> dict[Path, Path]:
-    """The photos' own names and subfolders, numbered where two would collide."""
+def _own_names(images: Sequence[Path]) -> tuple[Path, dict[Path, Path]]:
+    """The photos' folder, and their names and subfolders, numbered where two would collide."""
     absolute = [Path(os.path.abspath(image)) for image in images]  # noqa: PTH100 - keeps links
     one_drive = len({path.anchor for path in absolute}) == 1
     root = os.path.commonpath([path.parent for path in absolute]) if one_drive else None
     names = {}
-    used: Counter[str] = Counter()
+    used = Counter(["classes.jpg"])  # its labels would be taken for the list of classes
     for image, path in zip(images, absolute):
-        name = (DRAWN / path.relative_to(root or path.anchor)).with_suffix(".jpg")
+        name = path.relative_to(root or path.anchor).with_suffix(".jpg")
         while used[str(name).casefold()]:
             used[str(name).casefold()] += 1
             name = name.with_name(f"{name.stem}-{used[str(name).casefold()]}.jpg")
         used[str(name).casefold()] += 1
         names[image] = name
-    return names
+    return Path(root or absolute[0].anchor), names

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Iterable, Iterator, Sequence
+from typing import Any, Iterator, Sequence
 
 from edgedet.runtime.detections import Detections
+from edgedet.tables import as_csv
 
 
 @dataclass(frozen=True)
@@ -29,24 +28,24 @@ def as_json(outcomes: Sequence[Outcome]) -> str:
 
 def boxes_csv(outcomes: Sequence[Outcome]) -> str:
     rows = (
-        (_as_text(outcome.path), _as_text(name), class_id, confidence, *xyxy)
+        (outcome.path, name, class_id, confidence, *xyxy)
         for outcome in outcomes
         if outcome.found is not None
         for name, class_id, confidence, xyxy in _boxes(outcome.found)
     )
-    return _csv(("image", "class_name", "class_id", "confidence", "x1", "y1", "x2", "y2"), rows)
+    return as_csv(("image", "class_name", "class_id", "confidence", "x1", "y1", "x2", "y2"), rows)
 
 
 def counts_csv(outcomes: Sequence[Outcome]) -> str:
     rows = (
         (
-            _as_text(outcome.path),
+            outcome.path,
             "" if outcome.found is None else len(outcome.found),
-            _as_text(outcome.error or ""),
+            outcome.error or "",
         )
         for outcome in outcomes
     )
-    return _csv(("image", "count", "error"), rows)
+    return as_csv(("image", "count", "error"), rows)
 
 
 def _record(outcome: Outcome) -> dict[str, Any]:
@@ -80,17 +79,3 @@ def _boxes(found: Detections) -> Iterator[tuple[str, int, float, list[float]]]:
         found.confidence.astype(float).round(4).tolist(),
         found.xyxy.astype(float).round(2).tolist(),
     )
-
-
-def _as_text(value: object) -> str:
-    """Keep a spreadsheet from reading a name as a formula."""
-    text = str(value)
-    return f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r")) else text
-
-
-def _csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    content = io.StringIO()
-    writer = csv.writer(content)
-    writer.writerow(header)
-    writer.writerows(rows)
-    return content.getvalue()

@@ -12,7 +12,7 @@ import numpy as np
 
 from edgedet.bundle import Bundle, read_bundle
 from edgedet.errors import EdgedetError, choices_hint, needs_extra
-from edgedet.locate import is_bundle, locate
+from edgedet.locate import ONNX_SUFFIX, is_bundle, locate
 from edgedet.runtime.backends import Backend, open_backend
 from edgedet.runtime.detections import Detections
 from edgedet.runtime.lane import StageSeconds
@@ -28,7 +28,7 @@ class Detector:
     0
 
     Args:
-        model: A bundle or shipped weights. With torch, also a run or an Ultralytics `.pt`.
+        model: A bundle or shipped weights. With extras, a run or an Ultralytics `.pt` or `.onnx`.
         confidence: The least confidence to report. Default: the model's own.
         classes: The names of the classes to report. Default: all.
         tile: Whether to cut frames into tiles. Default: those too large to shrink.
@@ -133,7 +133,10 @@ def open_bundle(model: str | os.PathLike[str]) -> Bundle:
     path = locate(model)
     if is_bundle(path):
         return read_bundle(path)
-    with needs_extra("train", f"Opening {path}, which is not a bundle,"):
+    with needs_extra(
+        "export" if path.suffix.lower() == ONNX_SUFFIX else "train",
+        f"Opening {path}, which is not a bundle,",
+    ):
         from edgedet.export.exporter import float_bundle
     return float_bundle(path)
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import threading
-from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from time import perf_counter
-from typing import Callable, NamedTuple, Sequence
+from typing import Callable, Sequence
 
 import numpy as np
 
@@ -47,10 +46,11 @@ class StageSeconds:
     decode: float = 0.0
 
 
-class _InFlight(NamedTuple):
+@dataclass
+class _InFlight:
     wait: Callable[[], Sequence[Output]]
-    result: Future[Candidates]
     seconds: StageSeconds
+    result: Candidates | Exception | None = None
 
 
 class Lane:
@@ -64,7 +64,7 @@ class Lane:
         self._network: Network | None = network
         self._settings, self._confidence = settings, confidence
         canvas = network.pixels if isinstance(network, Accelerator) else None
-        self._letterbox = Letterbox(settings.size, canvas)
+        self._letterbox = Letterbox(settings.size, canvas, stretch=settings.stretch)
         self._lock = threading.Lock()
         self._in_flight: _InFlight | None = None
 
@@ -81,16 +81,18 @@ class Lane:
             if isinstance(network, Accelerator):
                 network.launch()
             wait = network.wait if isinstance(network, Accelerator) else partial(network, pixels)
-            own = self._in_flight = _InFlight(wait, Future(), seconds)
+            own = self._in_flight = _InFlight(wait, seconds)
             seconds.prepare += prepared - started
             seconds.network += perf_counter() - prepared
 
         def collect() -> Candidates:
-            if not own.result.done():
+            while own.result is None:
                 with self._lock:
                     if self._in_flight is own:
                         self._finish()
-            return own.result.result()
+            if isinstance(own.result, Exception):
+                raise own.result
+            return own.result
 
         return collect
 
@@ -101,22 +103,20 @@ class Lane:
             self._network = None
 
     def _finish(self) -> None:
-        if self._in_flight is None:
+        frame = self._in_flight
+        if frame is None:
             return
-        wait, result, seconds = self._in_flight
         try:
             started = perf_counter()
-            outputs = wait()
+            outputs = frame.wait()
             inferred = perf_counter()
             found = self._boxes(outputs)
-            seconds.network += inferred - started
-            seconds.decode += perf_counter() - inferred
+            frame.seconds.network += inferred - started
+            frame.seconds.decode += perf_counter() - inferred
+            frame.result = found
         except Exception as error:  # it belongs to the frame's owner, who may not be this caller
-            self._in_flight = None
-            result.set_exception(error)
-        else:
-            self._in_flight = None
-            result.set_result(found)
+            frame.result = error
+        self._in_flight = None
 
     def _boxes(self, outputs: Sequence[Output]) -> Candidates:
         settings = self._settings

@@ -15,8 +15,10 @@ def fitting_scale(frame_size: tuple[int, int], size: tuple[int, int]) -> float:
 class Letterbox:
     """Centres frames on one reused canvas. Not safe to share between threads."""
 
-    def __init__(self, size: tuple[int, int], canvas: np.ndarray | None = None) -> None:
-        self._size = size
+    def __init__(
+        self, size: tuple[int, int], canvas: np.ndarray | None = None, *, stretch: bool = False
+    ) -> None:
+        self._size, self._stretch = size, stretch
         self._canvas = np.empty((1, size[1], size[0], 3), np.uint8) if canvas is None else canvas
         self._lay_out(size)
 
@@ -34,7 +36,9 @@ class Letterbox:
 
     def _lay_out(self, frame_size: tuple[int, int]) -> None:
         scale = fitting_scale(frame_size, self._size)
-        width, height = (max(1, round(side * scale)) for side in frame_size)
+        width, height = (
+            self._size if self._stretch else (max(1, round(side * scale)) for side in frame_size)
+        )
         left, top = (self._size[0] - width) // 2, (self._size[1] - height) // 2
         self._canvas.fill(FILL)
         self._frame_size = frame_size

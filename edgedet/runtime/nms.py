@@ -24,8 +24,8 @@ def suppress(candidates: Candidates, threshold: float, overlap: float) -> Candid
     if candidates.class_id.any():
         # Moving the classes apart lets one pass serve them all.
         xywh[:, 0] += candidates.class_id[strong] * (2 * np.abs(candidates.xyxy).max() + 1.0)
-    scores = candidates.confidence.take(strong)
-    kept = cv2.dnn.NMSBoxes(xywh, scores, 0, overlap)  # type: ignore[arg-type]
+    # OpenCV reads lists faster than arrays.
+    kept = cv2.dnn.NMSBoxes(xywh.tolist(), candidates.confidence.take(strong).tolist(), 0, overlap)
     return candidates.take(strong[np.asarray(kept, np.intp).ravel()])
 
 

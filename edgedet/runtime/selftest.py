@@ -71,4 +71,9 @@ def _sample(network: Network, size: tuple[int, int], jpeg: bytes) -> list[np.nda
     outputs = network(Letterbox(size)(as_bgr(Image.open(io.BytesIO(jpeg), formats=["JPEG"]))))
     steps = np.arange(_SAMPLES_PER_OUTPUT, dtype=np.int64)
     # A large prime stride visits every channel and all parts of the map.
-    return [output.take(steps * 1_000_003 % output.size) for output in as_floats(outputs)]
+    return [_in_order(x).take(steps * 1_000_003 % x.size) for x in as_floats(outputs)]
+
+
+def _in_order(output: np.ndarray) -> np.ndarray:
+    """A head with no grid ranks its boxes, and rounding may swap two that nearly tie."""
+    return np.sort(output, 2) if output.shape[1] == 1 else output

@@ -68,7 +68,7 @@ def assign(network: DetectionNetwork, logits: Tensor, terms: Tensor, batch: Batc
 
     alignment = alignment * chosen
     quality = alignment / alignment.amax(1, keepdim=True).clamp(min=1e-30)
-    quality *= (iou * chosen).amax(1, keepdim=True)
+    quality *= torch.minimum((iou * chosen).amax(1), batch.certainty)[:, None]
     box = chosen.nonzero()[:, 0]
     return Assignment(cell[chosen], box, centre[chosen], stride[chosen], quality[chosen])
 

@@ -3,69 +3,99 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Sequence
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from edgedet.errors import EdgedetError
 from edgedet.models.layers.deform import DeformConvNorm
-from edgedet.models.network import DetectionNetwork, network_input
+from edgedet.models.network import DetectionNetwork
 from edgedet.train.batches import Batch
-from edgedet.train.loss import detection_loss
-from edgedet.train.optimizer import learning_rate_share, make_optimizers
+from edgedet.train.objective import Objective
+from edgedet.train.optimizer import learning_rate, make_optimizers
 from edgedet.train.recipe import Recipe
+from edgedet.train.teacher import Teacher
+from edgedet.train.team import ALONE, Team
 
 _LARGEST_GRADIENT = 10.0
 _SETTLED_NORM_MOMENTUM = 0.03
 # The average spans this share of the steps so far, so it suits short and long runs alike.
 _AVERAGED_SHARE = 0.03
+_PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 class Learner:
-    def __init__(self, network: DetectionNetwork, recipe: Recipe, device: torch.device) -> None:
-        self.network = network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-        self.average = copy.deepcopy(self.network).eval()
-        self._recipe = recipe
-        self._device = device
-        self._bfloat16 = _has_fast_bfloat16(device)
-        self._optimizers = make_optimizers(self.network, recipe)
-        self._deformable = [m for m in self.network.modules() if isinstance(m, DeformConvNorm)]
-        self._norms = [m for m in self.network.modules() if isinstance(m, nn.BatchNorm2d)]
+    def __init__(
+        self,
+        network: DetectionNetwork,
+        recipe: Recipe,
+        device: torch.device,
+        *,
+        teacher: Teacher | None = None,
+        team: Team = ALONE,
+    ) -> None:
+        self._recipe, self._device, self._teacher = recipe, device, teacher
+        self._precision = _PRECISIONS.get(recipe.precision) or _fastest_precision(device)
+        self._objective = Objective(network, recipe, self._precision)
+        self._objective.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        self.network, self.average = network, copy.deepcopy(network).eval()
+        self._optimizers = make_optimizers(self._objective, recipe)
+        # FP16's small gradients would otherwise round to zero.
+        self._scaler = torch.amp.GradScaler(device.type, enabled=self._precision == torch.float16)
+        self._deformable = [m for m in network.modules() if isinstance(m, DeformConvNorm)]
+        self._norms = [m for m in network.modules() if isinstance(m, nn.BatchNorm2d)]
+        self._shared = None
+        if team.size > 1:
+            self._shared = DistributedDataParallel(
+                self._objective, find_unused_parameters=bool(self._deformable)
+            )
         self._live, self._averaged = (
             [tensor for tensor in model.state_dict().values() if tensor.is_floating_point()]
-            for model in (self.network, self.average)
+            for model in (network, self.average)
         )
 
-    def learn(self, batch: Batch, step: int, progress: float) -> float:
-        """Take step number `step`, `progress` of the way through the run. Returns the loss."""
+    def learn(self, passes: Sequence[Batch], step: int, epochs: float, progress: float) -> Tensor:
+        """Take step number `step`, `progress` of the way through. Returns the loss's parts."""
         for layer in self._deformable:
             layer.on_grid = progress < self._recipe.on_grid_share and layer.is_untrained()
         for norm in self._norms:  # early statistics must keep up with fast-changing weights
             norm.momentum = max(_SETTLED_NORM_MOMENTUM, 1 / (1 + 0.1 * step))
-        batch = Batch(*(tensor.to(self._device, non_blocking=True) for tensor in batch))
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._bfloat16):
-            outputs = self.network(network_input(batch.pixels))
-        loss = detection_loss(self.network, outputs, batch)
-        self.network.zero_grad()
-        loss.backward()
+        self._objective.zero_grad()
+        parts = [self._pass(batch, len(passes), batch is passes[-1]) for batch in passes]
+
+        for optimizer in self._optimizers:
+            self._scaler.unscale_(optimizer)
         gradient = torch.nn.utils.clip_grad_norm_(
-            self.network.parameters(), _LARGEST_GRADIENT, foreach=True
+            self._objective.parameters(), _LARGEST_GRADIENT, foreach=True
         )
-        if not gradient.isfinite():
+        if gradient.isfinite():
+            for optimizer in self._optimizers:
+                for group in optimizer.param_groups:
+                    group["lr"] = learning_rate(self._recipe, step, epochs, progress)
+                optimizer.step()
+        elif self._scaler.get_scale() <= 1:  # above that, FP16 is still finding its scale
             raise EdgedetError(
                 f"Training diverged at step {step}; the run's saved weights are unharmed. "
                 "Start a new run with another --seed."
             )
-        for optimizer in self._optimizers:
-            for group in optimizer.param_groups:
-                group["lr"] = self._recipe.learning_rate * learning_rate_share(progress)
-            optimizer.step()
+        self._scaler.update()
         torch._foreach_lerp_(self._averaged, self._live, 1 / (1 + _AVERAGED_SHARE * step))
-        return loss.item()
+        return torch.stack(parts).sum(0).cpu()
+
+    def _pass(self, batch: Batch, passes: int, is_last: bool) -> Tensor:
+        batch = batch.to(self._device)
+        taught = self._teacher.label(batch, self._precision) if self._teacher else None
+        with self._shared.no_sync() if self._shared and not is_last else nullcontext():
+            parts = (self._shared or self._objective)(batch, taught) / passes
+            self._scaler.scale(parts.sum()).backward()
+        return parts.detach()
 
     def state(self) -> dict[str, Tensor]:
         tensors = {
-            **self.network.state_dict(prefix="network/"),
+            **self._objective.state_dict(prefix="live/"),
             **self.average.state_dict(prefix="average/"),
         }
         for number, optimizer in enumerate(self._optimizers):
@@ -77,7 +107,7 @@ class Learner:
         def under(prefix: str) -> dict[str, Tensor]:
             return {k.removeprefix(prefix): x for k, x in tensors.items() if k.startswith(prefix)}
 
-        self.network.load_state_dict(under("network/"))
+        self._objective.load_state_dict(under("live/"))
         self.average.load_state_dict(under("average/"))
         for number, optimizer in enumerate(self._optimizers):
             state: dict[int, dict[str, Tensor]] = {}
@@ -87,9 +117,11 @@ class Learner:
             optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
 
 
-def _has_fast_bfloat16(device: torch.device) -> bool:
+def _fastest_precision(device: torch.device) -> torch.dtype:
     """Emulated BF16 is far slower than FP32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float16
     capabilities = torch.cpu.get_capabilities()
-    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+    native = capabilities.get("avx512_bf16") or capabilities.get("amx_bf16")
+    return torch.bfloat16 if native else torch.float32

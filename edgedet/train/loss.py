@@ -1,45 +1,67 @@
-"""The training loss: confidence against box quality, generalised IoU, and the box's sides."""
+"""The training loss, in three parts: classes, box overlap and box sides."""
 
 from __future__ import annotations
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from edgedet.models.network import DetectionNetwork
-from edgedet.train.assign import area, assign, boxes_around, overlap_and_union
+from edgedet.train.assign import assign, boxes_around
 from edgedet.train.batches import Batch
+from edgedet.train.iou_losses import IOU_LOSSES
+from edgedet.train.recipe import Recipe
 
-_IOU_WEIGHT = 3.0
-_L1_WEIGHT = 0.5
-_DISTRIBUTION_WEIGHT = 0.5
-
-
-def detection_loss(network: DetectionNetwork, outputs: list[Tensor], batch: Batch) -> Tensor:
-    logits, terms = _by_cell(outputs[::2]).float(), _by_cell(outputs[1::2])
-    cell, box, centre, stride, quality = assign(network, logits, terms, batch)
-
-    wanted = torch.zeros_like(logits)
-    wanted[cell, batch.class_id[box]] = quality
-    class_loss = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="sum")
-
-    terms, truth, stride = terms.index_select(0, cell).float(), batch.xyxy[box], stride[:, None]
-    predicted = boxes_around(centre, network.distances(terms) * stride)
-    distances = torch.cat([centre - truth[:, :2], truth[:, 2:] - centre], 1) / stride
-    if network.box_bins == 1:
-        side_loss = _L1_WEIGHT * (terms - distances).abs().mean(1)
-    else:
-        side_loss = _DISTRIBUTION_WEIGHT * distribution_focal_loss(terms, distances)
-    box_loss = _IOU_WEIGHT * generalised_iou_loss(predicted, truth) + side_loss
-    return (class_loss + (box_loss * quality).sum()) / quality.sum().clamp(min=1)
+PARTS = ("class_loss", "iou_loss", "side_loss")
+_FOCAL_ALPHA, _FOCAL_GAMMA = 0.25, 2
 
 
-def generalised_iou_loss(predicted: Tensor, truth: Tensor) -> Tensor:
-    overlap, union = overlap_and_union(predicted, truth)
-    hull = area(
-        torch.minimum(predicted[:, :2], truth[:, :2]), torch.maximum(predicted[:, 2:], truth[:, 2:])
-    )
-    return 2 - overlap / union - union / hull
+class DetectionLoss(nn.Module):
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__()
+        self._recipe = recipe
+        self.iou = IOU_LOSSES[recipe.iou_loss]()
+
+    def forward(self, network: DetectionNetwork, outputs: list[Tensor], batch: Batch) -> Tensor:
+        recipe = self._recipe
+        logits, terms = _by_cell(outputs[::2]).float(), _by_cell(outputs[1::2])
+        cell, box, centre, stride, quality = assign(network, logits, terms, batch)
+        focal = recipe.class_loss == "focal"
+        weight = batch.certainty[box] if focal else quality
+
+        wanted = torch.zeros_like(logits)
+        wanted[cell, batch.class_id[box]] = weight
+        if focal:
+            class_loss = focal_loss(logits, wanted).sum()
+        else:
+            class_loss = functional.binary_cross_entropy_with_logits(
+                logits, wanted, reduction="sum"
+            )
+
+        terms, truth, stride = terms.index_select(0, cell).float(), batch.xyxy[box], stride[:, None]
+        predicted = network.distances(terms)
+        distances = torch.cat([centre - truth[:, :2], truth[:, 2:] - centre], 1) / stride
+        iou_loss = self.iou(boxes_around(centre, predicted * stride), truth)
+        if network.box_bins == 1:
+            side_loss = recipe.side_weight * (terms - distances).abs().mean(1)
+        else:
+            side_loss = recipe.side_weight * distribution_focal_loss(terms, distances)
+        if recipe.smooth_l1_weight:
+            smooth = functional.smooth_l1_loss(predicted, distances, reduction="none").mean(1)
+            side_loss = side_loss + recipe.smooth_l1_weight * smooth
+        parts = [
+            recipe.class_weight * class_loss,
+            recipe.iou_weight * iou_loss @ weight,
+            side_loss @ weight,
+        ]
+        return torch.stack(parts) / weight.sum().clamp(min=1)
+
+
+def focal_loss(logits: Tensor, wanted: Tensor) -> Tensor:
+    """Lin et al. 2017."""
+    entropy = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
+    balance = _FOCAL_ALPHA * wanted + (1 - _FOCAL_ALPHA) * (1 - wanted)
+    return balance * (wanted - logits.sigmoid()).abs() ** _FOCAL_GAMMA * entropy
 
 
 def distribution_focal_loss(terms: Tensor, distances: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Muon (Jordan et al. 2024) for the hidden convs and AdamW for everything else."""
+"""Optimisers and their rate. By default: Muon (Jordan et al. 2024) for hidden convs, else AdamW."""
 
 from __future__ import annotations
 
@@ -17,6 +17,8 @@ _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _WARM_UP = 0.02
 _HOLD_UNTIL = 0.3
 _FINAL_SHARE = 0.01
+_LOWEST_IN_CYCLE = 0.005
+_WARM_UP_STEPS = 1000
 
 
 class Muon(torch.optim.Optimizer):
@@ -56,7 +58,7 @@ def make_optimizers(network: nn.Module, recipe: Recipe) -> list[torch.optim.Opti
     hidden = [
         layer.conv.weight
         for layer in network.modules()
-        if isinstance(layer, ConvNorm) and layer.conv.groups == 1
+        if recipe.optimizer == "muon" and isinstance(layer, ConvNorm) and layer.conv.groups == 1
     ]
     taken = set(map(id, hidden))
     others = [p for p in network.parameters() if p.requires_grad and id(p) not in taken]
@@ -64,14 +66,18 @@ def make_optimizers(network: nn.Module, recipe: Recipe) -> list[torch.optim.Opti
         {"params": [p for p in others if p.ndim > 1], "weight_decay": recipe.weight_decay},
         {"params": [p for p in others if p.ndim <= 1], "weight_decay": 0.0},
     ]
-    return [
-        Muon(hidden, recipe.learning_rate, recipe.weight_decay),
-        torch.optim.AdamW(groups, recipe.learning_rate, betas=(0.9, 0.99), foreach=True),
-    ]
+    if recipe.optimizer == "sgd":
+        return [torch.optim.SGD(groups, recipe.learning_rate, momentum=0.9, foreach=True)]
+    adamw = torch.optim.AdamW(groups, recipe.learning_rate, betas=(0.9, 0.99), foreach=True)
+    return [Muon(hidden, recipe.learning_rate, recipe.weight_decay), adamw] if hidden else [adamw]
 
 
-def learning_rate_share(progress: float) -> float:
-    """Warm up, hold, then fall in a line to nearly nothing."""
+def learning_rate(recipe: Recipe, step: int, epochs: float, progress: float) -> float:
+    """Warm up, hold, then fall in a line to nearly nothing; or the wheat paper's cosine cycles."""
+    if recipe.restart_epochs:
+        wave = (1 + math.cos(math.pi * (epochs / recipe.restart_epochs % 1))) / 2
+        share = _LOWEST_IN_CYCLE + (1 - _LOWEST_IN_CYCLE) * wave
+        return recipe.learning_rate * min(share, (step + 1) / _WARM_UP_STEPS)
     rising = 0.05 + progress / _WARM_UP
     falling = (1 - progress) / (1 - _HOLD_UNTIL)
-    return max(_FINAL_SHARE, min(1, rising, falling))
+    return recipe.learning_rate * max(_FINAL_SHARE, min(1, rising, falling))

@@ -30,6 +30,11 @@ def _slice(
     return x[tuple(parts)]
 
 
+def _split(node: onnx.NodeProto, x: Tensor, sizes: Tensor | None = None) -> Any:
+    axis = attribute(node, "axis", 0)
+    return x.chunk(len(node.output), axis) if sizes is None else x.split(sizes.tolist(), axis)
+
+
 OPS: dict[str, Callable[..., Any]] = {
     "Add": lambda _, a, b: a + b,
     "AveragePool": lambda node, x: functional.avg_pool2d(
@@ -48,13 +53,14 @@ OPS: dict[str, Callable[..., Any]] = {
         x, attribute(node, "kernel_shape"), *_window(node)
     ),
     "Mul": lambda _, a, b: a * b,
+    "ReduceMean": lambda node, x: x.mean(attribute(node, "axes"), keepdim=True),
     "Relu": lambda _, x: x.relu(),
     "Reshape": lambda _, x, shape: x.reshape(shape.tolist()),
-    "Resize": lambda _, x, scales: functional.interpolate(x, scale_factor=scales[2:].tolist()),
+    "Resize": lambda _, x, *more: functional.interpolate(x, scale_factor=more[-1][2:].tolist()),
     "Sigmoid": lambda _, x: x.sigmoid(),
     "Slice": _slice,
     "Softmax": lambda node, x: x.softmax(attribute(node, "axis", -1)),
-    "Split": lambda node, x, sizes: x.split(sizes.tolist(), attribute(node, "axis", 0)),
+    "Split": _split,
     "Sub": lambda _, a, b: a - b,
     "Transpose": lambda node, x: x.permute(attribute(node, "perm")),
 }

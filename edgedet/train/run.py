@@ -27,11 +27,12 @@ class Position:
     seconds: float = 0.0
     history: list[dict[str, float]] = field(default_factory=list)
     """A row for each validation."""
+    confusion: list[list[int]] = field(default_factory=list)
+    """From the best validation."""
 
-    @property
-    def best(self) -> dict[str, float]:
-        """The latest of the validations with the highest AP50-95."""
-        return max(reversed(self.history), key=lambda row: row["map50_95"])
+    def best(self, score: str) -> dict[str, float]:
+        """The latest of the validations with the highest `score`."""
+        return max(reversed(self.history), key=lambda row: row[score])
 
 
 class RunFolder:

@@ -23,7 +23,8 @@ _SMALLEST_CROP = 256
 @dataclass(frozen=True)
 class Geometry:
     size: tuple[int, int]
-    scale: float
+    scale: float | None
+    """None fits every photo whole."""
     crop: int
 
     def scale_of(self, photo: Photo) -> float:
@@ -59,8 +60,10 @@ def choose_geometry(photos: Sequence[Photo], size: tuple[int, int], *, may_grow:
     return Geometry(size, scale, min(crop, max(size)))
 
 
-def _seen_scale(photo: Photo, size: tuple[int, int], scale: float) -> float:
-    return scale if needs_tiles(photo.size, size, scale) else fitting_scale(photo.size, size)
+def _seen_scale(photo: Photo, size: tuple[int, int], scale: float | None) -> float:
+    return (
+        scale if scale and needs_tiles(photo.size, size, scale) else fitting_scale(photo.size, size)
+    )
 
 
 def _round_up(length: float) -> int:

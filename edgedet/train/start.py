@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
@@ -11,11 +12,13 @@ from edgedet.data.dataset import Dataset
 from edgedet.errors import EdgedetError
 from edgedet.locate import locate
 from edgedet.models.loading import load_model
+from edgedet.models.network import DetectionNetwork
 from edgedet.models.registry import build
 from edgedet.models.tpu_variant import tpu_weights
 from edgedet.models.weights import Model
-from edgedet.settings import ModelSettings
-from edgedet.train.recipe import Recipe, load_recipe
+from edgedet.settings import ModelSettings, check_size
+from edgedet.train.recipe import Recipe
+from edgedet.train.request import Request
 from edgedet.train.scale import Geometry, choose_geometry
 
 _NEW_WEIGHTS_LICENCE = "Apache-2.0"
@@ -26,24 +29,34 @@ class Start:
     model: Model
     recipe: Recipe
     geometry: Geometry
+    dataset: Dataset
+    """With a validation split, and without the sites left out."""
 
 
-def prepare(
-    name: str, dataset: Dataset, size: tuple[int, int] | None, recipe_name: str, for_tpu: bool
-) -> Start:
+def prepare(request: Request, dataset: Dataset) -> Start:
+    name = request.model
     parent = None if name in zoo.architectures() else load_model(locate(name, trainable=True))
     architecture = parent.settings.architecture if parent else name
-    if for_tpu:
+    if request.for_tpu:
         architecture = _tpu_variant(architecture)
     description = zoo.description(architecture)
-    recipe = load_recipe(architecture, recipe_name)
-    usual_size = parent.settings.size if parent else (description["size"],) * 2
-    geometry = choose_geometry(dataset.train, size or usual_size, may_grow=size is None)
+    options, recipe = request.resolve(
+        architecture, parent.options if parent else description["options"]
+    )
+    if request.for_tpu:
+        options["for_tpu"] = True
+    dataset = _split(dataset, request, recipe)
 
-    options = parent.options if parent else description["options"]
-    if for_tpu:
-        options = {**options, "for_tpu": True}
-    network = build(architecture, len(dataset.class_names), options)
+    usual_size = parent.settings.size if parent else (description["size"],) * 2
+    if recipe.size:
+        size = request.size or (recipe.size, recipe.size)
+        check_size(size)
+        geometry = Geometry(size, None, max(size))
+    else:
+        size = request.size or usual_size
+        geometry = choose_geometry(dataset.train, size, may_grow=request.size is None)
+
+    network = _build(architecture, len(dataset.class_names), options)
     settings = ModelSettings(
         architecture=architecture,
         class_names=dataset.class_names,
@@ -54,13 +67,35 @@ def prepare(
         box_bins=network.box_bins,
         confidence=0.25,  # until validation finds the best one
         nms_overlap=recipe.nms_overlap,
-        average_boxes=True,
+        average_boxes=not recipe.size,  # the papers score plain NMS
     )
     model = Model(network, options, settings)
     if parent:
-        _inherit(model, parent, for_tpu)
+        _inherit(model, parent, request.for_tpu)
         recipe = replace(recipe, learning_rate=recipe.learning_rate * recipe.fine_tuning_rate)
-    return Start(model, recipe, geometry)
+    return Start(model, recipe, geometry, dataset)
+
+
+def _split(dataset: Dataset, request: Request, recipe: Recipe) -> Dataset:
+    dataset = dataset.without_sites(request.leave_out).with_validation(recipe.validation_share)
+    for split, photos in (("training", dataset.train), ("validation", dataset.validation)):
+        if not any(len(photo.xyxy) for photo in photos):
+            raise EdgedetError(
+                f"{dataset.path} has no boxes in its {split} split. Label some photos there."
+            )
+    return dataset
+
+
+def _build(architecture: str, classes: int, options: dict[str, Any]) -> DetectionNetwork:
+    try:
+        network = build(architecture, classes, options)
+        with torch.no_grad():
+            network.eval()(torch.zeros(1, 3, 64, 64))
+    except (IndexError, TypeError, ValueError, RuntimeError, ZeroDivisionError) as error:
+        raise EdgedetError(
+            f"{architecture} cannot be built with {options}: {error} Change what --set gives."
+        ) from error
+    return network
 
 
 def _tpu_variant(architecture: str) -> str:
@@ -77,7 +112,9 @@ def _inherit(model: Model, parent: Model, for_tpu: bool) -> None:
     rows = [known.get(name.casefold()) for name in model.settings.class_names]
     trained = tpu_weights(parent.network) if for_tpu else parent.network.state_dict()
     for name, tensor in model.network.state_dict().items():
-        source = trained[name]
+        source = trained.get(name)
+        if source is None:
+            continue
         if not name.startswith("class_outputs."):
             if source.shape == tensor.shape:
                 tensor.copy_(source)

@@ -5,5 +5,3 @@ size: 512
 # For one class, after folding batch norm; GFLOPs are 2 x MACs at 640 px. A test recomputes both.
 parameters: 639541
 gflops: 2.57
-recipes:
-  wheat: {colour_change: 1.0, rendered_share: 0.04}

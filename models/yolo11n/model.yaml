@@ -1,4 +1,4 @@
-summary: The papers' baseline; reads Ultralytics checkpoints
+summary: The wheat paper's baseline; reads Ultralytics checkpoints
 family: yolo11
 options:
   stem_width: 16
@@ -8,5 +8,3 @@ options:
 size: 640
 parameters: 2582347
 gflops: 6.37
-recipes:
-  wheat: {colour_change: 1.0, rendered_share: 0.04}

@@ -8,8 +8,8 @@ from onnx import TensorProto, helper, numpy_helper
 PLUGIN_OP = "EdgedetDeformConv"
 # Those of the parser's ops that the zoo needs. Look a new one up before adding it.
 _OPS = """Add AveragePool Cast Clip Concat Conv DepthToSpace DequantizeLinear Div Gather
-GlobalAveragePool GridSample MatMul Max MaxPool Mul QuantizeLinear ReduceMean Relu Reshape Resize
-Sigmoid Slice Softmax Split Sub Transpose"""
+GlobalAveragePool GridSample MatMul Max MaxPool Mul QuantizeLinear ReduceMax ReduceMean Relu Reshape
+Resize Sigmoid Slice Softmax Split Sub Transpose"""
 
 
 def refusals(model, *, with_plugin=False):

@@ -5,10 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 
 from edgedet.data.dataset import Dataset
-from edgedet.data.formats import gwhd, yolo
+from edgedet.data.formats import coco, gwhd, visdrone, yolo
 from edgedet.errors import EdgedetError
 
-_READERS = (gwhd.read, yolo.read)
+_READERS = (gwhd.read, visdrone.read, coco.read, yolo.read)
 
 
 def find_dataset(path: Path) -> Dataset | None:
@@ -22,7 +22,7 @@ def read_dataset(path: Path) -> Dataset:
     dataset = find_dataset(path)
     if dataset is None:
         raise EdgedetError(
-            f"{path} holds no labels. Give a GWHD folder (train.csv beside train/) or a YOLO "
-            "folder (images/ and labels/, with data.yaml)."
+            f"{path} holds no labels. Give a GWHD folder (train.csv beside train/), a VisDrone "
+            "folder, a COCO .json, or a YOLO folder (images/ and labels/, with data.yaml)."
         )
     return dataset

@@ -5,16 +5,17 @@ from __future__ import annotations
 import csv
 import io
 import math
-import re
 from pathlib import Path
 from typing import Iterator
 
 from edgedet.data.dataset import Dataset, Photo
+from edgedet.data.formats.checks import check_box, check_stated_size, is_named
 from edgedet.errors import EdgedetError
 from edgedet.files import read_text
 from edgedet.sources.images import IMAGE_SUFFIXES, list_images, read_size
 
 _LAYOUTS = (("image_id", "bbox"), ("image_name", "boxesstring"))
+_SITE_COLUMNS = ("site", "domain", "source")
 _HEADER_SEARCH_LINES = 10
 _EXPECTED = "the columns image_id and bbox, or image_name and BoxesString"
 
@@ -22,8 +23,8 @@ _EXPECTED = "the columns image_id and bbox, or image_name and BoxesString"
 def read(path: Path) -> Dataset | None:
     if path.is_dir():
         tables = sorted(file for file in path.glob("[!.]*") if file.suffix.lower() == ".csv")
-        validation = [table for table in tables if _is_named(table, "val", "valid", "validation")]
-        train = [table for table in tables if _is_named(table, "train", "training")]
+        validation = [table for table in tables if is_named(table.stem, "validation")]
+        train = [table for table in tables if is_named(table.stem, "train")]
         if not train:
             train = [table for table in tables if table not in validation and _has_header(table)]
     else:
@@ -50,11 +51,8 @@ def read(path: Path) -> Dataset | None:
         class_names=("wheat_head",),
         named=False,
         unlabelled=len(unlabelled),
+        protocol="gwhd",
     )
-
-
-def _is_named(table: Path, *words: str) -> bool:
-    return not set(words).isdisjoint(re.split(r"[^a-z]+", table.stem.lower()))
 
 
 def _has_header(table: Path) -> bool:
@@ -85,19 +83,23 @@ def _read_table(table: Path) -> list[Photo]:
     boxes: dict[Path, list[list[float]]] = {}
     sizes: dict[Path, tuple[int, int]] = {}
     images: dict[str, Path] = {}
+    sites: dict[Path, str] = {}
     for line, row in _rows(table):
         where = f"{table}, line {line}"
         name = row.get("image_id") or row.get("image_name", "")
         if name not in images:
             image = images[name] = _find_image(name, by_stem, folder, where)
             sizes[image] = read_size(image)
-            _check_stated_size(row, image, sizes[image], where)
+            sites[image] = next((row[key] for key in _SITE_COLUMNS if row.get(key)), "")
+            check_stated_size((row.get("width"), row.get("height")), image, sizes[image], where)
         image = images[name]
         boxes.setdefault(image, []).extend(_row_boxes(row, sizes[image], where))
     if not boxes:
         raise EdgedetError(f"{table} has a header but no rows. Save the labels again.")
     return [
-        Photo.labelled(image, sizes[image], boxes[image], [0] * len(boxes[image]))
+        Photo.labelled(
+            image, sizes[image], boxes[image], [0] * len(boxes[image]), site=sites[image]
+        )
         for image in sorted(boxes)
     ]
 
@@ -147,15 +149,6 @@ def _find_image(name: str, by_stem: dict[str, list[Path]], folder: Path, where: 
     return matches[0]
 
 
-def _check_stated_size(row: dict[str, str], image: Path, size: tuple[int, int], where: str) -> None:
-    stated = row.get("width", ""), row.get("height", "")
-    if all(map(str.isdecimal, stated)) and tuple(map(int, stated)) != size:
-        raise EdgedetError(
-            f"{where}: the labels are for {stated[0]}x{stated[1]} pixels, but {image} is "
-            f"{size[0]}x{size[1]}. Use the photos that were labelled, or rescale the boxes."
-        )
-
-
 def _row_boxes(row: dict[str, str], size: tuple[int, int], where: str) -> list[list[float]]:
     cell = row.get("bbox", row.get("boxesstring"))
     if cell is None:
@@ -168,13 +161,8 @@ def _row_boxes(row: dict[str, str], size: tuple[int, int], where: str) -> list[l
     else:
         parts = filter(str.strip, cell.split(";"))
         boxes = [_four_numbers(part, "left top right bottom", where) for part in parts]
-    for left, top, right, bottom in boxes:
-        inside = left < size[0] and top < size[1] and right > 0 and bottom > 0
-        if right < left or bottom < top or not inside or max(right, bottom) <= 1:
-            raise EdgedetError(
-                f"{where}: the box from ({left:g}, {top:g}) to ({right:g}, {bottom:g}) is not a "
-                f"box in pixels of a {size[0]}x{size[1]} photo. Correct the row."
-            )
+    for box in boxes:
+        check_box(box, size, where)
     return boxes
 
 

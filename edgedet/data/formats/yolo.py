@@ -27,12 +27,19 @@ def read(path: Path) -> Dataset | None:
     root = path if path.is_dir() else path.parent
     source = path if path.is_file() else _first_file(root, _DESCRIPTIONS)
     description = _read_description(source) if source else {}
-    if source and (description.get("train") or description.get("val")):
-        train, validation = (_listed(source, description, split) for split in ("train", "val"))
+    validation: list[Path]
+    paired = description.get("photos")  # as `edgedet predict` writes it
+    if isinstance(paired, dict):
+        label_files = {
+            root / str(image): _first_file(root, [file]) for file, image in paired.items()
+        }
+        train, validation = list(label_files), []
     else:
-        train, validation = _split_by_folder(root)
-
-    label_files = {image: _label_file(image) for image in train + validation}
+        if source and (description.get("train") or description.get("val")):
+            train, validation = (_listed(source, description, split) for split in ("train", "val"))
+        else:
+            train, validation = _split_by_folder(root)
+        label_files = {image: _label_file(image) for image in train + validation}
     labelled = {image: file for image, file in label_files.items() if file}
     if not labelled:
         if source:
@@ -41,7 +48,8 @@ def read(path: Path) -> Dataset | None:
                 "Put a .txt for each image in labels/, beside images/."
             )
         return None
-    _check_for_orphans(labelled)
+    if not paired:
+        _check_for_orphans(labelled)
     names = _class_names(root, source, description)
     photos = {image: _read_photo(image, file, names) for image, file in labelled.items()}
     count = 1 + max(int(photo.class_id.max(initial=0)) for photo in photos.values())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any, Iterator
@@ -64,5 +65,7 @@ def _faults(name: str, version: int, tensors: list[Any]) -> Iterator[str]:
         yield "has over three dimensions longer than 1"
     if name == "CONV_2D" and tensors[0].shape[3] != tensors[1].shape[3]:
         yield "is grouped"
-    if name == "MEAN" and tensors[0].shape[1] * tensors[0].shape[2] > 2 * LARGEST_MEAN:
+    if name == "MEAN" and math.prod(tensors[0].shape) > 2 * LARGEST_MEAN * math.prod(
+        tensors[-1].shape
+    ):
         yield "averages too large a map"

@@ -116,7 +116,10 @@ def _pool(to: Lowering, node: NodeProto) -> None:
 
 
 def _mean(to: Lowering, node: NodeProto) -> None:
-    inputs = [to.read(node.input[0]), to.indices([1, 2])]
+    axes = np.array(attribute(node, "axes", [2, 3])) % 4
+    if axes.min() < 2 or not attribute(node, "keepdims", 1):
+        raise UnsupportedError("it is not over rows or columns")
+    inputs = [to.read(node.input[0]), to.indices(axes - 1)]
     to.op("MEAN", inputs, to.write(node.output[0]), "Reducer", keepDims=True)
 
 
@@ -247,6 +250,7 @@ OPS: dict[str, Callable[[Lowering, NodeProto], None]] = {
     "Max": _maximum,
     "MaxPool": _pool,
     "Mul": _arithmetic,
+    "ReduceMean": _mean,
     "Relu": _relu,
     "Reshape": _reshape,
     "Resize": _resize,

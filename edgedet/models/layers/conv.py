@@ -27,6 +27,14 @@ class ConvNorm(nn.Module):
         return self.activation(self.norm(self.conv(x)))
 
 
+def depthwise(channels: int, kernel: int) -> ConvNorm:
+    return ConvNorm(channels, channels, kernel, groups=channels, activation=nn.Identity)
+
+
+def strided_conv(inputs: int, outputs: int) -> ConvNorm:
+    return ConvNorm(inputs, outputs, 3, 2)
+
+
 def batch_norm(channels: int) -> nn.BatchNorm2d:
     # Imported YOLO checkpoints were trained with this epsilon.
     return nn.BatchNorm2d(channels, eps=1e-3)

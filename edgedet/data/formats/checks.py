@@ -1,0 +1,41 @@
+"""What every label format must get right."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Sequence
+
+from edgedet.errors import EdgedetError
+
+_SPLIT_WORDS = {
+    "train": {"train", "training"},
+    "validation": {"val", "valid", "validation"},
+    "test": {"test", "testing"},
+}
+
+
+def is_named(name: str, split: str) -> bool:
+    return not _SPLIT_WORDS[split].isdisjoint(re.split(r"[^a-z]+", name.lower()))
+
+
+def check_stated_size(
+    stated: Sequence[object], image: Path, size: tuple[int, int], where: str
+) -> None:
+    width, height = map(str, stated)
+    if width.isdecimal() and height.isdecimal() and (int(width), int(height)) != size:
+        raise EdgedetError(
+            f"{where}: the labels are for {width}x{height} pixels, but {image} is "
+            f"{size[0]}x{size[1]} when upright. Use the photos that were labelled, or rescale "
+            "the boxes."
+        )
+
+
+def check_box(xyxy: Sequence[float], size: tuple[int, int], where: str) -> None:
+    left, top, right, bottom = xyxy
+    inside = left < size[0] and top < size[1] and right > 0 and bottom > 0
+    if not (inside and left <= right and top <= bottom) or max(right, bottom) <= 1:
+        raise EdgedetError(
+            f"{where}: the box from ({left:g}, {top:g}) to ({right:g}, {bottom:g}) is not a "
+            f"box in pixels of a {size[0]}x{size[1]} photo. Correct it."
+        )

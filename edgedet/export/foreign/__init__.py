@@ -1,0 +1,1 @@
+"""Making a source graph from an ONNX file that Ultralytics exported."""

@@ -1,0 +1,56 @@
+"""Distillation. A teacher's boxes are soft labels, so it may be of any family and size."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from edgedet.errors import EdgedetError
+from edgedet.locate import locate
+from edgedet.models.loading import load_model
+from edgedet.models.network import network_input
+from edgedet.runtime import nms
+from edgedet.runtime.decode import decode
+from edgedet.train.batches import Batch
+
+_LEAST_CONFIDENCE = 0.05
+
+
+class Teacher:
+    def __init__(self, model: str, class_names: Sequence[str], device: torch.device) -> None:
+        loaded = load_model(locate(model, trainable=True))
+        self._settings = loaded.settings
+        self._network = loaded.network.to(device)
+        known = [name.casefold() for name in self._settings.class_names]
+        wanted = (
+            known if len(known) == len(class_names) == 1 else [n.casefold() for n in class_names]
+        )
+        unknown = [name for name, key in zip(class_names, wanted) if key not in known]
+        if unknown:
+            raise EdgedetError(
+                f"The teacher {model} does not know {', '.join(unknown)}, and would teach them as "
+                "background. Train it on these labels first."
+            )
+        self._classes = [known.index(name) for name in wanted]
+
+    @torch.no_grad()
+    def label(self, batch: Batch, precision: torch.dtype) -> Batch:
+        device, side = batch.pixels.device, batch.pixels.shape[1]
+        with torch.autocast(device.type, precision, enabled=precision != torch.float32):
+            outputs = self._network(network_input(batch.pixels))
+        outputs[::2] = [logits[:, self._classes] for logits in outputs[::2]]
+        levels = [x.permute(0, 2, 3, 1).float().contiguous().cpu().numpy() for x in outputs]
+        objects = [self._objects([x[None] for x in crop], side) for crop in zip(*levels)]
+        return Batch.of(batch.pixels, objects).to(device)
+
+    def _objects(self, outputs: list[np.ndarray], side: int) -> list[np.ndarray]:
+        candidates = decode(outputs, self._settings.strides, _LEAST_CONFIDENCE)
+        overlap = self._settings.nms_overlap
+        kept = nms.average(
+            nms.suppress(candidates, _LEAST_CONFIDENCE, overlap), candidates, overlap
+        )
+        xyxy = kept.xyxy.clip(0, side)
+        has_area = (xyxy[:, 2:] - xyxy[:, :2] >= 1).all(1)
+        return [column[has_area] for column in (xyxy, kept.class_id, kept.confidence)]
