@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 MODEL ?= edgedet-n.wheat
 OUT ?= demo
 # Photos for the demo, labelled or not. Without any, it renders some scenes.
@@ -19,10 +20,10 @@ endif
 	$(BIN)/edgedet predict "$(OUT)/model.edgedet" "$(TO_DRAW)" -o "$(OUT)/predictions"
 
 test: lint
-	$(BIN)/pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 test-full: $(VENV)/.peers
-	$(BIN)/pytest -m slow
+	$(PYTEST) -m slow
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

@@ -45,6 +45,15 @@ def write_atomically(path: Path, content: bytes) -> None:
             partial.unlink()
 
 
+def check_writable(path: Path) -> None:
+    """Before long work whose result would go there."""
+    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise EdgedetError(
+            f"Cannot write {path}: {folder} is not a writable folder. Choose another place."
+        )
+
+
 def check_format_version(path: Path, found: int, supported: int) -> None:
     if found > supported:
         raise EdgedetError(

@@ -1,8 +1,9 @@
-"""Which Jetson this is, if any."""
+"""Which Jetson this is, if any, and what the system says of itself."""
 
 from __future__ import annotations
 
 import re
+import subprocess
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,8 +47,31 @@ def find_board() -> Board | None:
     return Board(model or "Jetson", (int(release[1]), int(release[2])) if release else None)
 
 
+def default_target(own: str) -> str:
+    """For a model whose own target is `own`: on a Jetson, a CPU bundle would leave the GPU idle."""
+    board = find_board()
+    return board.target if board and own == "cpu" else own
+
+
+def power_mode() -> str | None:
+    mode = re.search(r"Power Mode: (.+)\s+(\d+)", ask_program("nvpmodel", "-q"))
+    return f"{mode[1].strip()} (mode {mode[2]})" if mode else None
+
+
+def ask_program(*command: str) -> str:
+    """Empty if it is absent or silent."""
+    with suppress(OSError, subprocess.TimeoutExpired):
+        return subprocess.run(command, capture_output=True, errors="replace", timeout=10).stdout
+    return ""
+
+
+def read_system_number(name: str | Path) -> int | None:
+    text = read_system_file(name)
+    return int(text) if re.fullmatch(r"-?\d+", text) else None
+
+
 def read_system_file(name: str | Path) -> str:
     """Empty if it is absent or barred."""
-    with suppress(OSError):
+    with suppress(OSError, TypeError):  # the latter from a sensor that is switched off
         return (ROOT / name).read_text(encoding="utf-8", errors="replace").strip("\0\n ")
     return ""

@@ -209,6 +209,15 @@ def program(monkeypatch, tmp_path):
     return write
 
 
+@pytest.fixture
+def tegrastats(program, monkeypatch, tmp_path):
+    """Call it with the stand-in's behaviour. It leaves its process ids in the file `pids`."""
+    script = Path(__file__).parent / "standins/tegrastats.py"
+    program("tegrastats", f'exec {sys.executable} -I {script} "$@"')
+    monkeypatch.setenv("FAKE_PIDS", str(tmp_path / "pids"))
+    return lambda behaviour: monkeypatch.setenv("FAKE_TEGRASTATS", behaviour)
+
+
 @pytest.fixture(scope="session")
 def cpu_kernel(tmp_path_factory):
     return build_on_cpu(tmp_path_factory.mktemp("shim") / "run_kernel")

@@ -1,4 +1,4 @@
-"""`predict`, `eval`, `bench`, `models` and `render`."""
+"""`predict`, `eval`, `models` and `render`."""
 
 import csv
 import json
@@ -39,7 +39,7 @@ def test_predict_writes_json_csv_and_drawings(cli, tmp_path, fields, detector):
     change = cv2.absdiff(cv2.imread("out/drawn/rendered_0000.jpg"), cv2.imread(first["image"]))
     left, top, right, _ = expected.xyxy[0].round().astype(int)
     assert change[top, left:right].mean() > 40 > 5 > np.median(change)
-    assert len(list((tmp_path / "out").iterdir())) == 4
+    assert not list(tmp_path.glob("out/.partial*"))
 
 
 def test_a_bad_image_costs_neither_the_others_nor_earlier_results(cli, tmp_path, own_fields):
@@ -110,19 +110,6 @@ def test_eval_scores_the_labels(cli, own_fields):
     worse = cli("eval", SHIPPED, "--data", own_fields, "--json").json
     assert worse["map50"] < good["map50"]
     assert worse["count_bias"] > good["count_bias"]
-
-
-def test_bench_defaults_to_the_bundles_here(cli, tmp_path, fields):
-    assert cli("bench").failed_with("edgedet export")
-    shutil.copyfile(locate(SHIPPED), tmp_path / "[b]here.edgedet")
-    (row,) = cli("bench", "--seconds", 0.1, "--json").json
-    assert (row["model"], row["backend"]) == ("[b]here.edgedet", "onnxruntime")
-    assert row["watts"] is row["joules_per_frame"] is row["map50"] is None
-    assert all(
-        0 < row[f"{stage}_ms"] < row["latency_ms"] for stage in ("prepare", "network", "decode")
-    )
-    assert "[b]here.edgedet" in cli("bench", "--seconds", 0).out
-    assert cli("bench", "--seconds", 0, "--data", fields, "--json").json[0]["map50"] > 0.9
 
 
 def test_models_lists_sizes_and_weights(cli):

@@ -42,8 +42,7 @@ def test_the_heat_lies_on_the_objects_until_the_weights_are_randomised(name, fie
 def test_the_heat_lies_on_real_wheat(shared):
     photo = read_dataset(shared / "data/wheat/val.csv").scored[3]
     assert (
-        contrast(explain(load("lsm-yolo.wheat"), read_image(photo.path)).heat, photo.xyxy, 1024)
-        > 5
+        contrast(explain(load("lsm-yolo.wheat"), read_image(photo.path)).heat, photo.xyxy, 1024) > 5
     )
 
 

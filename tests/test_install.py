@@ -68,6 +68,12 @@ def test_the_other_board_commands_run_on_python_38(wheel, fields):
     assert edgedet("predict", "edgedet-n.wheat", fields, "--classes", "wheat_head")[0]["count"] > 0
 
 
+def test_the_power_meters_and_scores_pass_on_python_38(wheel, board_python, tmp_path):
+    succeed(board_python, "-m", "venv", tmp_path, cwd=tmp_path)
+    succeed("bin/pip", "install", *(wheel / "dist").glob("*.whl"), "pycocotools", cwd=tmp_path)
+    pass_tests(tmp_path, ["power", "metrics"], "-k", "not real_line")
+
+
 def test_a_missing_extra_names_its_install_command(wheel, fields):
     for extra, options in (("export", []), ("train", ["edgedet-n", "--data", fields, "-o", "run"])):
         finished = run("bin/edgedet", extra, *options, cwd=wheel)

@@ -123,8 +123,8 @@ class Transcriber(DetectionNetwork):
         self.box_outputs[0].weight[..., 0, 0] = torch.eye(14)[10:] * 0.15
         self.box_outputs[0].bias.zero_()
 
-    def features(self, images):
-        return [(self.stem(images),) * 2]
+    def pyramid(self, images):
+        return [self.stem(images)]
 
 
 @pytest.mark.parametrize("target", ["cpu", "coral"])

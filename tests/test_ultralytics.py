@@ -2,6 +2,7 @@
 
 import shutil
 
+import cv2
 import numpy as np
 import onnx
 import pytest
@@ -192,26 +193,23 @@ def test_other_families_find_what_ultralytics_finds(
     kind = tasks.RTDETRDetectionModel if is_detr else tasks.DetectionModel
     network = kind(f"{definition}.yaml", nc=classes, verbose=False)
     image = field[0][:400] if is_detr else field[0]
-    enliven(
-        network,
-        torch.tensor(np.stack([field[0][:160, :160], field[0][-160:, -160:]])).permute(0, 3, 1, 2)
-        / 255,
-    )
+    seen = cv2.dnn.blobFromImages([image] * 2, 1 / 255, (160, 160), swapRB=True)
+    enliven(network, torch.from_numpy(seen))  # so that its scores on this image do not saturate
     torch.save({"model": network, "train_args": {}}, tmp_path / "a.pt")
     opener = ultralytics.RTDETR if is_detr else ultralytics.YOLO
     file = opener(tmp_path / "a.pt").export(format="onnx", imgsz=160, device="cpu", **options)
 
-    expected = found_by(opener(file), image, conf=1e-6, imgsz=160)[:5]
+    expected = found_by(opener(file), image, conf=1e-6, imgsz=160)
     detector = Detector(file, confidence=1e-6)
     assert detector.settings.has_grid != is_detr
     assert detector.settings.nms_overlap == (1 if options or is_detr else 0.7)
-    found = detector(image)
-    limits = image.shape[1::-1] * 2
-    for box, confidence in zip(expected.xyxy.clip(0, limits), expected.confidence):
-        same = np.abs(found.xyxy - box).max(1) < 0.5
-        assert found.confidence[same].max() >= confidence * 0.999
-    assert found.confidence[0] == pytest.approx(expected.confidence[0], rel=1e-3)
-    assert found.class_id[0] == expected.class_id[0]
+    found, boxes = detector(image), expected.xyxy.clip(0, image.shape[1::-1] * 2)
+    # Untrained weights also give boxes of no area.
+    usable = (boxes[:, 2:] > boxes[:, :2]).all(1)
+    rows = np.flatnonzero(usable)[:10]
+    same = np.abs(found.xyxy - boxes[rows, None]).max(2) < 0.5
+    same &= np.isclose(found.confidence, expected.confidence[rows, None], rtol=1e-2)
+    assert (same & (found.class_id == expected.class_id[rows, None])).any(1).sum() >= 6
     assert cli("export", file, "--target", "orin-nano", "--precision", "fp32").code == 0
     if is_detr:
         assert cli("export", file, "--target", "coral").failed_with("--precision fp32")

@@ -1,1 +1,1 @@
-"""Latency and frame rate on this machine."""
+"""Speed, power and accuracy on this machine."""

@@ -16,6 +16,7 @@ from edgedet.cli import (
     explain,
     export,
     models,
+    parity,
     predict,
     render,
     train,
@@ -32,6 +33,7 @@ app = typer.Typer(
 app.command("models")(models.command)
 app.command("train")(train.command)
 app.command("export")(export.command)
+app.command("parity")(parity.command)
 app.command("predict", cls=predict.Command)(predict.command)
 app.command("eval")(evaluate.command)
 app.command("bench")(bench.command)

@@ -57,8 +57,7 @@ def command(
     model = model or default_model(target)
     path, input_size = locate(model), parse_size(size) if size else None
     bundle, board = read_bundle(path) if is_bundle(path) else None, jetson.find_board()
-    own_target = bundle.target if bundle else "cpu"
-    target = target or (board.target if board and own_target == "cpu" else own_target)
+    target = target or jetson.default_target(bundle.target if bundle else "cpu")
     output = output or Path(f"{_short_name(model)}-{target}{BUNDLE_SUFFIX}")
     wants_engine = output.suffix.lower() == _ENGINE_SUFFIX
     _check_output(output, target, wants_engine)

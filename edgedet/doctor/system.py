@@ -5,16 +5,15 @@ from __future__ import annotations
 import platform
 import re
 import shutil
-import subprocess
 from typing import Iterator
 
 import cv2
 
 from edgedet import jetson
+from edgedet.bench.power.hwmon import find_sensors, read_rails
 from edgedet.doctor.finding import Finding
 from edgedet.version import __version__
 
-_SENSORS = "sys/bus/i2c/drivers/ina3221/*/hwmon/hwmon*"
 _NO_POWER_READINGS = "Detection works without it. Run as root, or give the container --privileged."
 
 
@@ -47,27 +46,14 @@ def _opencv() -> Finding:
 
 
 def _power_mode() -> Finding:
-    try:
-        answer = subprocess.run(
-            ["nvpmodel", "-q"], capture_output=True, errors="replace", timeout=10
-        ).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        answer = ""
-    mode = re.search(r"Power Mode: (.+)\s+(\d+)", answer)
+    mode = jetson.power_mode()
     if mode:
-        return Finding("Power mode", "ok", f"{mode[1].strip()} (mode {mode[2]})")
+        return Finding("Power mode", "ok", mode)
     return Finding("Power mode", "warning", "unknown", "Run `sudo nvpmodel -q` on the host.")
 
 
 def _sensors() -> Finding:
-    rails = [
-        jetson.read_system_file(label)
-        for monitor in sorted(jetson.ROOT.glob(_SENSORS))
-        for channel in (1, 2, 3)
-        for label in [monitor / f"in{channel}_label"]
-        if jetson.read_system_file(monitor / f"curr{channel}_input")
-    ]
-    rails = [rail for rail in rails if rail not in ("", "NC")]
+    rails = read_rails(find_sensors())
     tegrastats = "tegrastats is " + ("present" if shutil.which("tegrastats") else "missing")
     if rails:
         return Finding("Power sensors", "ok", f"{', '.join(rails)}; {tegrastats}")

@@ -7,9 +7,8 @@ from typing import Callable, Sequence
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper
 
-from edgedet.export.graph import GraphEditor
+from edgedet.export.graph import GraphEditor, exposing
 from edgedet.export.images import LoadImage
 from edgedet.export.passes.deform import as_standard_ops
 from edgedet.export.passes.quantize import Ranges
@@ -71,12 +70,8 @@ def observe(
 
     Images are scaled and tiled as in prediction.
     """
-    exposed = as_standard_ops(model)
-    count = len(exposed.graph.output)
-    exposed.graph.output.extend(
-        helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names
-    )
-    session = OnnxRuntime(exposed.SerializeToString())
+    count = len(model.graph.output)
+    session = OnnxRuntime(exposing(as_standard_ops(model), names).SerializeToString())
 
     def network(pixels: np.ndarray) -> list[np.ndarray]:
         tensors = session(pixels)

@@ -15,14 +15,13 @@ from edgedet.bundle import GRAPH, PARITY, PLUGIN_GRAPH, RANGES, SOURCE_GRAPH, TF
 from edgedet.data.rendered import render_field
 from edgedet.errors import EdgedetError, choices_hint, needs_extra
 from edgedet.export.gate import Candidate, Gate, RejectedError
-from edgedet.export.images import ExportImages, gather_images, rendered_images
+from edgedet.export.images import gather_images, rendered_images
 from edgedet.export.parity import Tolerance
 from edgedet.export.passes.deform import has_deform_convs
 from edgedet.export.profile import load_profile
 from edgedet.export.report import ParityReport
 from edgedet.export.source import Source, open_source, pack_graph
 from edgedet.runtime.selftest import make_self_test
-from edgedet.settings import ModelSettings
 from edgedet.sources.images import encode_jpeg
 
 log = logging.getLogger(__name__)
@@ -42,14 +41,25 @@ def export(
     tolerance: Tolerance | None = None,
 ) -> Bundle:
     """With no `precision`, the target's default. Raises if the gate is not passed."""
+    gate, precision = open_gate(path, target, size, precision, data, tolerance or Tolerance())
+    return _Export(gate, target).run(path, precision)
+
+
+def open_gate(
+    path: Path,
+    target: str,
+    size: tuple[int, int] | None,
+    precision: str | None,
+    data: Path | None,
+    tolerance: Tolerance,
+) -> tuple[Gate, str]:
+    """With the precision to use."""
     profile = load_profile(target)
     if precision is not None and precision not in profile.precisions:
         hint = choices_hint(precision, profile.precisions)
         raise EdgedetError(f"The {target} target has no precision '{precision}'. {hint}")
-    source = open_source(path)
-    _check_imported(path, source, size, precision or profile.default_precision)
-    if not source.settings.has_grid:
-        precision = "fp32"
+    source, precision = open_source(path), precision or profile.default_precision
+    _check_imported(path, source, size, precision)
     if profile.backend == "tflite":
         with needs_extra("export", "Exporting for Coral"):
             from edgedet.export.coral import refuse_sampling
@@ -61,8 +71,8 @@ def export(
             log.warning("The run's dataset is no longer at %s; --data finds it.", source.dataset)
     settings = replace(source.settings, size=size or source.settings.size)
     images = gather_images(data, settings) if data else rendered_images(settings)
-    job = _Export(source, settings, target, images, tolerance or Tolerance())
-    return job.run(path, precision or profile.default_precision)
+    gate = Gate(source, settings, profile, images, tolerance)
+    return gate, precision if settings.has_grid else "fp32"
 
 
 def _check_imported(
@@ -89,23 +99,17 @@ def float_bundle(path: Path) -> Bundle:
     source = open_source(path)
     images = rendered_images(source.settings)
     images = replace(images, checking=images.checking[:1])
-    return _Export(source, source.settings, "cpu", images, Tolerance()).run(path, "fp32")
+    gate = Gate(source, source.settings, load_profile("cpu"), images, Tolerance())
+    return _Export(gate, "cpu").run(path, "fp32")
 
 
 class _Export:
-    def __init__(
-        self,
-        source: Source,
-        settings: ModelSettings,
-        target: str,
-        images: ExportImages,
-        tolerance: Tolerance,
-    ) -> None:
-        self._source, self._settings, self._target = source, settings, target
-        self._profile = load_profile(target)
-        self._gate = Gate(source, settings, self._profile, images, tolerance)
-        self._report = replace(source.record or ParityReport(), tolerance=tolerance, passed_over={})
-        self._ranges, self._tuning = source.ranges, source.tuning
+    def __init__(self, gate: Gate, target: str) -> None:
+        self._gate, self._target = gate, target
+        self._source, self._settings, self._profile = gate.source, gate.settings, gate.profile
+        record = gate.source.record or ParityReport()
+        self._report = replace(record, tolerance=gate.tolerance, passed_over={})
+        self._ranges, self._tuning = gate.source.ranges, gate.source.tuning
 
     def run(self, path: Path, precision: str) -> Bundle:
         try:

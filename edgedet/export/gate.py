@@ -11,12 +11,11 @@ from edgedet.export import blame
 from edgedet.export.calibration import calibrate
 from edgedet.export.images import ExportImages
 from edgedet.export.parity import FEWEST_OBJECTS, Comparison, Tolerance, compare, run_on
-from edgedet.export.passes.deform import as_standard_ops
 from edgedet.export.passes.half import simulate_half
 from edgedet.export.passes.quantize import Ranges
 from edgedet.export.passes.specialise import specialise
 from edgedet.export.profile import Profile
-from edgedet.export.source import Source
+from edgedet.export.source import Source, float_network
 from edgedet.runtime.backends.onnx_runtime import OnnxRuntime
 from edgedet.runtime.decode import DeadNetworkError
 from edgedet.runtime.lane import Network
@@ -52,11 +51,10 @@ class Gate:
         tolerance: Tolerance,
     ) -> None:
         self.source, self.settings, self.profile = source, settings, profile
-        self.images, self._tolerance = images, tolerance
+        self.images, self.tolerance = images, tolerance
         self._on_gpu = profile.backend == "tensorrt"
         self.float_graph = specialise(source.graph, settings)
-        plain = as_standard_ops(specialise(source.graph, settings, simplify=False))
-        self.source_network = OnnxRuntime(plain.SerializeToString())
+        self.source_network = float_network(source.graph, settings)
         self._reference = run_on(self.source_network, settings, images)
 
     def against_pytorch(self, pytorch: Network) -> Comparison:
@@ -147,11 +145,11 @@ class Gate:
         return [
             fault
             for comparison in comparisons
-            for fault in comparison.faults(candidate.precision, self._tolerance)
+            for fault in comparison.faults(candidate.precision, self.tolerance)
         ]
 
     def _demand_exactness(self, comparison: Comparison, step: str) -> None:
-        faults = comparison.faults("fp32", self._tolerance)
+        faults = comparison.faults("fp32", self.tolerance)
         if faults:
             raise RejectedError(
                 f"{step}, {' and '.join(faults)}. "
@@ -163,5 +161,6 @@ def rejection(precision: str, faults: list[str], harm: blame.Harm, remedy: str) 
     return RejectedError(
         f"In {precision}, {' and '.join(faults)}. "
         f"The layers harmed most: {blame.name_worst(harm)}. {remedy} "
-        "or state a wider tolerance (see --help)."
+        "or state a wider tolerance (see --help). `edgedet parity`, with the same arguments, "
+        "shows where the error enters."
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Any
+from typing import Any, Iterable
 
 import numpy as np
 import onnx
@@ -51,7 +51,8 @@ class GraphEditor:
         }
 
     def constant(self, name: str, value: Any, dtype: Any = np.float32) -> str:
-        self._constants[name] = numpy_helper.from_array(np.asarray(value, dtype), name)
+        with np.errstate(over="ignore"):  # the gate names a layer that overflows FP16
+            self._constants[name] = numpy_helper.from_array(np.asarray(value, dtype), name)
         return name
 
     def keep(self, node: NodeProto) -> None:
@@ -80,6 +81,16 @@ class GraphEditor:
         domains = {node.domain for node in nodes}
         opsets = [opset for opset in self.model.opset_import if opset.domain in domains]
         return helper.make_model(graph, opset_imports=opsets, ir_version=self.model.ir_version)
+
+
+def exposing(model: onnx.ModelProto, names: Iterable[str]) -> onnx.ModelProto:
+    """A copy with these float tensors as further outputs."""
+    exposed = onnx.ModelProto()
+    exposed.CopyFrom(model)
+    exposed.graph.output.extend(
+        helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in names
+    )
+    return exposed
 
 
 def layer_name(tensor: str) -> str:

@@ -11,11 +11,14 @@ import onnx
 from edgedet.bundle import GRAPH, RANGES, SOURCE_GRAPH, TUNING, Bundle, read_bundle
 from edgedet.errors import needs_extra
 from edgedet.export.foreign.ultralytics import import_onnx
+from edgedet.export.passes.deform import as_standard_ops
 from edgedet.export.passes.fold_norms import fold_norms
 from edgedet.export.passes.quantize import Ranges
+from edgedet.export.passes.specialise import specialise
 from edgedet.export.report import ParityReport
 from edgedet.locate import ONNX_SUFFIX, RUN_WEIGHTS, is_bundle
 from edgedet.run_record import RECORD, read_record
+from edgedet.runtime.backends.onnx_runtime import OnnxRuntime
 from edgedet.runtime.lane import Network
 from edgedet.settings import ModelSettings
 
@@ -56,6 +59,12 @@ def open_source(path: Path) -> Source:
         pytorch=model,
         dataset=Path(read_record(path.parent)["data"]) if in_run else None,
     )
+
+
+def float_network(source: onnx.ModelProto, settings: ModelSettings) -> OnnxRuntime:
+    """The source with no simplification, which exports are held against."""
+    plain = as_standard_ops(specialise(source, settings, simplify=False))
+    return OnnxRuntime(plain.SerializeToString())
 
 
 def pack_graph(source: onnx.ModelProto, deployed: bytes) -> bytes:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 
+from edgedet.durations import parse_duration
 from edgedet.errors import EdgedetError
 
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600}
 _DEFAULT_TIME = "30m"
 
 
@@ -22,12 +21,7 @@ class Budget:
             if time is not None or epochs < 1:
                 raise EdgedetError("Give either --time, or --epochs of 1 or more.")
             return cls(None, epochs)
-        text = (time or _DEFAULT_TIME).strip().lower()
-        part = r"(\d+(?:\.\d+)?)([smh])"
-        seconds = sum(float(count) * _UNIT_SECONDS[unit] for count, unit in re.findall(part, text))
-        if not re.fullmatch(f"({part})+", text) or not seconds:
-            raise EdgedetError(f"'{time}' is not a duration. Give one such as 90s, 30m or 1h30m.")
-        return cls(seconds, None)
+        return cls(parse_duration(time or _DEFAULT_TIME), None)
 
     def progress(self, seconds: float, epochs: float) -> float:
         """The share used; 1 or more when it is spent."""
