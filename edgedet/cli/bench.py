@@ -136,6 +136,8 @@ def _bundles_here() -> List[str]:
 
 
 def _show(outcome: "Outcome", as_json: bool) -> None:
+    from edgedet.bench.decide import label
+
     if as_json:
         print_json(outcome.rows)
         log.info("%s", "\n".join(outcome.remarks()))
@@ -147,6 +149,8 @@ def _show(outcome: "Outcome", as_json: bool) -> None:
         if row.get("soak"):
             spells = row["soak"][:: -max(1, len(row["soak"]) // 12)][::-1]
             columns = {"seconds": ".0f", "fps": ".1f", "watts": ".2f", "temperature_c": ".1f"}
-            print_table([{**row, **spell} for spell in spells], {"model": "", **columns})
+            print_table(
+                [{"model": label(row), **spell} for spell in spells], {"model": "", **columns}
+            )
             print()
     print(*outcome.remarks(), sep="\n")

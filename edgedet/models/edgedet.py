@@ -14,10 +14,10 @@ _STAGE_STRIDES = (8, 16, 32)
 
 
 class Residual(nn.Module):
-    def __init__(self, channels: int) -> None:
+    def __init__(self, channels: int, hidden: int) -> None:
         super().__init__()
-        self.enter = ConvNorm(channels, channels, 3, activation=nn.ReLU)
-        self.leave = ConvNorm(channels, channels, 3, activation=nn.Identity)
+        self.enter = ConvNorm(channels, hidden, 3, activation=nn.ReLU)
+        self.leave = ConvNorm(hidden, channels, 3, activation=nn.Identity)
 
     def forward(self, x: Tensor) -> Tensor:
         return (x + self.leave(self.enter(x))).relu()
@@ -27,7 +27,14 @@ class Network(DetectionNetwork):
     """Predicts at the finest `levels` of strides 8, 16 and 32."""
 
     def __init__(
-        self, classes: int, *, stem_width: int, widths: Sequence[int], head_width: int, levels: int
+        self,
+        classes: int,
+        *,
+        stem_width: int,
+        widths: Sequence[int],
+        hidden_widths: Sequence[int],
+        head_width: int,
+        levels: int,
     ) -> None:
         super().__init__(
             classes,
@@ -38,8 +45,10 @@ class Network(DetectionNetwork):
         )
         self.stem = ConvNorm(3, stem_width, 4, 4, activation=nn.ReLU)
         self.stages = nn.ModuleList(
-            nn.Sequential(ConvNorm(inputs, width, 3, 2, activation=nn.ReLU), Residual(width))
-            for inputs, width in zip([stem_width, *widths], widths)
+            nn.Sequential(
+                ConvNorm(inputs, width, 3, 2, activation=nn.ReLU), Residual(width, hidden)
+            )
+            for inputs, width, hidden in zip([stem_width, *widths], widths, hidden_widths)
         )
         self.laterals = nn.ModuleList(
             ConvNorm(width, head_width, activation=nn.Identity) for width in widths
