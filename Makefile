@@ -52,7 +52,8 @@ endif
 	cp "$(RUN)/weights.safetensors" $(SHIPPED).safetensors
 
 # Tests and times the deformable-conv kernel on this machine's GPU.
-kernel: $(VENV)/.test
+kernel: $(VENV)/.peers
+	$(BIN)/pytest tests/test_kernel.py -k gpu
 	$(BIN)/python benchmarks/deform_conv.py
 
 $(BIN)/pip:

@@ -14,11 +14,16 @@ Result = TypeVar("Result")
 _MOST_THREADS = 4
 
 
+def usable_cores() -> int:
+    """A container or `taskset` may bar some of the machine's."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def map_ahead(
     work: Callable[[Item], Result], items: Iterable[Item]
 ) -> Generator[Result, None, None]:
     """Like `map`, but a few items ahead. Unlike `Executor.map`, it keeps memory bounded."""
-    threads = min(os.cpu_count() or 1, _MOST_THREADS)
+    threads = min(usable_cores(), _MOST_THREADS)
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:

@@ -1,10 +1,11 @@
-"""The CUDA kernels' own source, built for the CPU through the shim."""
+"""The CUDA kernels' own source, built for the CPU through the shim, or for a GPU."""
 
+import ctypes
 import subprocess
 
 import numpy as np
 
-from edgedet.runtime.backends.tensorrt.plugin import SOURCE
+from edgedet.runtime.backends.tensorrt.plugin import SOURCE, compile_library
 
 SANITIZE = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 
@@ -15,24 +16,57 @@ def build_on_cpu(program, *options, source=SOURCE):
     command = ["g++", *flags, "-I", source / "cpu_shim", "-o", program, "-x", "c++", *files]
     subprocess.run(command, check=True)
 
-    def run(features, fields, kernel, bias):
-        """Takes the plugin's inputs, and lays them out as TensorRT would for their type."""
-        half = features.dtype == np.float16
-        batch, inputs, height, width = features.shape
-        if half:
-            # Padding channels hold anything.
-            fields = np.pad(fields, [(0, 0), (0, 5), (0, 0), (0, 0)], constant_values=np.nan)
-            features, fields = features.transpose(0, 2, 3, 1), fields.transpose(0, 2, 3, 1)
-        sizes = map(str, (batch, height, width, inputs, len(bias)))
+    def launch(precision, sizes, arrays):
         finished = subprocess.run(
-            [program, "fp16" if half else "fp32", *sizes],
-            input=b"".join(array.tobytes() for array in (features, fields, kernel, bias)),
+            [program, precision, *map(str, sizes)],
+            input=b"".join(array.tobytes() for array in arrays),
             capture_output=True,
         )
         assert finished.returncode == 0, f"exit {finished.returncode}: {finished.stderr.decode()}"
-        output = np.frombuffer(finished.stdout, features.dtype)
-        if half:
-            return output.reshape(batch, height, width, -1).transpose(0, 3, 1, 2).copy()
-        return output.reshape(batch, -1, height, width)
+        return np.frombuffer(finished.stdout, arrays[0].dtype)
+
+    return as_the_plugin(launch)
+
+
+def build_on_gpu(folder, cuda):
+    """Runs as the backend runs an engine: in mapped memory, replayed from a CUDA graph."""
+    compile_library(folder, cuda.capability, "-DEDGEDET_TENSORRT=OFF")
+    library, stream = ctypes.CDLL(str(folder / "libedgedet_kernels.so")), cuda.new_stream()
+
+    def launch(precision, sizes, arrays):
+        batch, height, width, _, outputs = sizes
+        unwritten = np.full(batch * height * width * outputs, np.nan, arrays[0].dtype)
+        buffers, addresses = zip(*(cuda.mapped(x.shape, x.dtype) for x in (*arrays, unwritten)))
+        problem = np.uint64(addresses).tobytes() + np.int32([*sizes, 0]).tobytes()
+        statuses = []
+
+        def enqueue():
+            function = getattr(library, f"edgedet_deform_conv_{precision}")
+            statuses.append(function(problem, ctypes.c_void_p(stream)))
+
+        replay = cuda.record(stream, enqueue)
+        for buffer, array in zip(buffers, (*arrays, unwritten)):
+            buffer[:] = array
+        replay()
+        cuda.synchronize(stream)
+        assert statuses == [0], f"exit {statuses}"
+        return buffers[-1].copy()
+
+    return as_the_plugin(launch)
+
+
+def as_the_plugin(launch):
+    def run(features, fields, kernel, bias):
+        """Takes the plugin's inputs, and lays them out as TensorRT would for their type."""
+        batch, inputs, height, width = features.shape
+        sizes = batch, height, width, inputs, len(bias)
+        if features.dtype != np.float16:
+            output = launch("fp32", sizes, (features, fields, kernel, bias))
+            return output.reshape(batch, -1, height, width)
+        # Padding channels hold anything.
+        fields = np.pad(fields, [(0, 0), (0, 5), (0, 0), (0, 0)], constant_values=np.nan)
+        maps = (each.transpose(0, 2, 3, 1) for each in (features, fields))
+        output = launch("fp16", sizes, (*maps, kernel, bias))
+        return output.reshape(batch, height, width, -1).transpose(0, 3, 1, 2).copy()
 
     return run

@@ -1,17 +1,18 @@
-"""The deformable-conv kernels: run on the CPU under sanitizers, and compiled for both boards."""
+"""The deformable-conv kernels: run under sanitizers and on any GPU, and compiled for the boards."""
 
 import os
 import re
 import shutil
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 import torchvision
-from kernels import SANITIZE, build_on_cpu
+from kernels import SANITIZE, build_on_cpu, build_on_gpu
 from networks import random_model
 from standins.onnx_rules import runner
 
@@ -19,6 +20,7 @@ from edgedet.export.passes.fold_norms import fold_norms
 from edgedet.export.passes.specialise import specialise
 from edgedet.export.profile import load_profile
 from edgedet.models.tracing import trace
+from edgedet.runtime.backends.tensorrt.cuda import open_cuda
 from edgedet.runtime.backends.tensorrt.plugin import SOURCE, compile_library
 from edgedet.runtime.selftest import output_error
 
@@ -27,9 +29,14 @@ pytestmark = pytest.mark.slow
 _TOLERANCE = {np.float32: 1e-4, np.float16: 4e-3}
 
 
-@pytest.fixture(scope="module")
-def kernel(tmp_path_factory):
-    return build_on_cpu(tmp_path_factory.mktemp("shim") / "run_kernel", *SANITIZE)
+@pytest.fixture(scope="module", params=["shim", "gpu"] if torch.cuda.is_available() else ["shim"])
+def kernel(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(request.param)
+    if request.param == "shim":
+        yield build_on_cpu(folder / "run_kernel", *SANITIZE)
+    else:
+        with closing(open_cuda()) as cuda:
+            yield build_on_gpu(folder, cuda)
 
 
 def problem(dtype, batch, height, width, inputs, outputs, spread):
@@ -80,7 +87,7 @@ def test_samples_exactly_on_and_around_the_borders(kernel, dtype):
 
 def test_fp32_takes_any_width_and_fp16_refuses_it(kernel):
     assert_equals_torchvision(kernel, problem(np.float32, 1, 6, 5, 3, 35, 1))
-    with pytest.raises(AssertionError, match="exit 3"):
+    with pytest.raises(AssertionError, match=r"exit (3|\[1\])"):
         kernel(*problem(np.float16, 1, 6, 5, 8, 32, 1))
 
 

@@ -207,7 +207,7 @@ def test_a_bad_choice_is_refused_before_any_work(cli, tmp_path, squares, options
 def test_a_teachers_labels_are_its_detections(field, detector):
     pixels = torch.from_numpy(cv2.resize(field[0], (512, 512))[None])
     teacher = Teacher("lsm-yolo-tpu.wheat", ["ear"], torch.device("cpu"))
-    taught = teacher.label(Batch(pixels, *[torch.empty(0)] * 4), torch.float32)
+    taught = teacher.lesson(Batch(pixels, *[torch.empty(0)] * 4), [8], torch.float32)
     sure = taught.xyxy[taught.certainty > 0.3].numpy() * 2
     assert match(detector(field[0]), sure, np.zeros(len(sure), int))[:, 0].mean() > 0.9
 

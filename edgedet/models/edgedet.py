@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from torch import Tensor, nn
-from torch.nn import functional
 
 from edgedet.models.layers.conv import ConvNorm
+from edgedet.models.layers.top_down import top_down
 from edgedet.models.network import DetectionNetwork
 
 _STAGE_STRIDES = (8, 16, 32)
@@ -63,9 +63,4 @@ class Network(DetectionNetwork):
         for stage, lateral in zip(self.stages, self.laterals):
             x = stage(x)
             laterals.append(lateral(x))
-        levels: list[Tensor] = []
-        for x, blend in zip(laterals[::-1], list(self.blends)[::-1]):
-            if levels:
-                x = x + functional.interpolate(levels[0], scale_factor=2.0)
-            levels.insert(0, blend(x.relu()))
-        return levels[: len(self.strides)]
+        return top_down(laterals, self.blends)[: len(self.strides)]

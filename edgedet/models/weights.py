@@ -82,8 +82,8 @@ def load_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 
 def _halved(tensor: Tensor) -> Tensor:
-    """Conv kernels hold nearly all the bytes; batch norm's statistics need their precision."""
-    return tensor.half() if tensor.ndim == 4 else tensor
+    """Kernels hold nearly all the bytes; batch norm's statistics need their precision."""
+    return tensor.half() if tensor.ndim in (2, 4) else tensor
 
 
 def _digest(text: str, tensors: dict[str, Tensor]) -> str:

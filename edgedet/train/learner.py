@@ -72,9 +72,10 @@ class Learner:
             self._objective.parameters(), _LARGEST_GRADIENT, foreach=True
         )
         if gradient.isfinite():
+            rate = learning_rate(self._recipe, step, epochs, progress)
             for optimizer in self._optimizers:
                 for group in optimizer.param_groups:
-                    group["lr"] = learning_rate(self._recipe, step, epochs, progress)
+                    group["lr"] = rate * group.get("rate_share", 1)
                 optimizer.step()
         elif self._scaler.get_scale() <= 1:  # above that, FP16 is still finding its scale
             raise EdgedetError(
@@ -87,7 +88,9 @@ class Learner:
 
     def _pass(self, batch: Batch, passes: int, is_last: bool) -> Tensor:
         batch = batch.to(self._device)
-        taught = self._teacher.label(batch, self._precision) if self._teacher else None
+        taught = self._teacher and self._teacher.lesson(
+            batch, self.network.strides, self._precision
+        )
         with self._shared.no_sync() if self._shared and not is_last else nullcontext():
             parts = (self._shared or self._objective)(batch, taught) / passes
             self._scaler.scale(parts.sum()).backward()

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
+import cv2
 import torch
 
 from edgedet.metrics.confusion import confusion_matrix
@@ -96,6 +97,7 @@ class Loop:
             sampler=itertools.count(self._position.step),
             num_workers=self._team.loader_processes() if on_gpu else 0,
             pin_memory=on_gpu,
+            worker_init_fn=_keep_to_one_thread,
         )
 
     def _epochs(self) -> float:
@@ -161,3 +163,7 @@ class Loop:
     def _plot(self) -> None:
         write_plots(self._folder.path, self._position, self._model.settings.class_names)
         self._plotted = time.monotonic()
+
+
+def _keep_to_one_thread(worker: int) -> None:
+    cv2.setNumThreads(0)

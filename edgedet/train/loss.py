@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -14,6 +16,15 @@ from edgedet.train.recipe import Recipe
 
 PARTS = ("class_loss", "iou_loss", "side_loss")
 _FOCAL_ALPHA, _FOCAL_GAMMA = 0.25, 2
+# Under this confidence, a teacher's box is noise.
+_LEAST_TAUGHT = 0.03
+
+
+class Cells(NamedTuple):
+    """What a teacher predicts, with a row for each cell of each crop."""
+
+    confidence: Tensor
+    distances: Tensor
 
 
 class DetectionLoss(nn.Module):
@@ -22,15 +33,25 @@ class DetectionLoss(nn.Module):
         self._recipe = recipe
         self.iou = IOU_LOSSES[recipe.iou_loss]()
 
-    def forward(self, network: DetectionNetwork, outputs: list[Tensor], batch: Batch) -> Tensor:
+    def forward(
+        self, network: DetectionNetwork, outputs: list[Tensor], lesson: Batch | Cells
+    ) -> Tensor:
         recipe = self._recipe
-        logits, terms = _by_cell(outputs[::2]).float(), _by_cell(outputs[1::2])
-        cell, box, centre, stride, quality = assign(network, logits, terms, batch)
-        focal = recipe.class_loss == "focal"
-        weight = batch.certainty[box] if focal else quality
+        logits, terms = by_cell(outputs[::2]).float(), by_cell(outputs[1::2])
+        if isinstance(lesson, Cells):
+            focal, wanted = False, lesson.confidence
+            cell = (wanted.amax(1) >= _LEAST_TAUGHT).nonzero()[:, 0]
+            weight, distances = wanted[cell].amax(1), lesson.distances[cell]
+        else:
+            cell, box, centre, stride, quality = assign(network, logits, terms, lesson)
+            focal = recipe.class_loss == "focal"
+            weight = lesson.certainty[box] if focal else quality
+            wanted = torch.zeros_like(logits)
+            wanted[cell, lesson.class_id[box]] = weight
+            truth = lesson.xyxy[box]
+            distances = torch.cat([centre - truth[:, :2], truth[:, 2:] - centre], 1)
+            distances = distances / stride[:, None]
 
-        wanted = torch.zeros_like(logits)
-        wanted[cell, batch.class_id[box]] = weight
         if focal:
             class_loss = focal_loss(logits, wanted).sum()
         else:
@@ -38,10 +59,9 @@ class DetectionLoss(nn.Module):
                 logits, wanted, reduction="sum"
             )
 
-        terms, truth, stride = terms.index_select(0, cell).float(), batch.xyxy[box], stride[:, None]
+        terms, origin = terms.index_select(0, cell).float(), distances.new_zeros(2)
         predicted = network.distances(terms)
-        distances = torch.cat([centre - truth[:, :2], truth[:, 2:] - centre], 1) / stride
-        iou_loss = self.iou(boxes_around(centre, predicted * stride), truth)
+        iou_loss = self.iou(boxes_around(origin, predicted), boxes_around(origin, distances))
         if network.box_bins == 1:
             side_loss = recipe.side_weight * (terms - distances).abs().mean(1)
         else:
@@ -71,5 +91,5 @@ def distribution_focal_loss(terms: Tensor, distances: Tensor) -> Tensor:
     return -(wanted * terms.unflatten(1, (4, len(bins))).log_softmax(2)).sum(2).mean(1)
 
 
-def _by_cell(levels: list[Tensor]) -> Tensor:
+def by_cell(levels: list[Tensor]) -> Tensor:
     return torch.cat([x.permute(0, 2, 3, 1).flatten(1, 2) for x in levels], 1).flatten(0, 1)

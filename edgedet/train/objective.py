@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from edgedet.models.network import DetectionNetwork, network_input
 from edgedet.train.batches import Batch
-from edgedet.train.loss import DetectionLoss
+from edgedet.train.loss import Cells, DetectionLoss
 from edgedet.train.recipe import Recipe
 
 
@@ -20,8 +20,7 @@ class Objective(nn.Module):
         self.auxiliary = _outputs_on_the_neck(network) if recipe.auxiliary_weight else None
         self._recipe, self._precision = recipe, precision
 
-    def forward(self, batch: Batch, taught: Batch | None) -> Tensor:
-        """`taught` has the same crops with a teacher's boxes."""
+    def forward(self, batch: Batch, taught: Cells | Batch | None) -> Tensor:
         mixed = self._precision != torch.float32
         with torch.autocast(batch.pixels.device.type, self._precision, enabled=mixed):
             levels = self.network.pyramid(network_input(batch.pixels))

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 from edgedet.models.layers.conv import ConvNorm
+from edgedet.models.pretrained import backbones
 from edgedet.train.recipe import Recipe
 
 _MOMENTUM = 0.95
@@ -30,28 +32,37 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
+            # Kernels of one shape go together: a GPU would spend its time on launches.
+            by_shape = defaultdict(list)
             for kernel in group["params"]:
-                state = self.state[kernel]
-                if not state:
-                    state["momentum"] = torch.zeros_like(kernel)
-                momentum = state["momentum"].lerp_(kernel.grad, 1 - _MOMENTUM)
-                update = _orthogonalised(kernel.grad.lerp(momentum, _MOMENTUM).flatten(1))
-                # Scaled to the size of AdamW's steps, so that both share a learning rate.
-                rate = group["lr"] * 0.2 * math.sqrt(max(update.shape))
-                kernel.mul_(1 - group["lr"] * group["weight_decay"])
-                kernel.sub_(update.reshape(kernel.shape), alpha=rate)
+                if not self.state[kernel]:
+                    self.state[kernel]["momentum"] = torch.zeros_like(kernel)
+                by_shape[kernel.shape].append(kernel)
+            torch._foreach_mul_(group["params"], 1 - group["lr"] * group["weight_decay"])
+            for kernels in by_shape.values():
+                self._move(kernels, group["lr"])
+
+    def _move(self, kernels: list[Tensor], rate: float) -> None:
+        gradients = [cast(Tensor, kernel.grad) for kernel in kernels]
+        momenta = [self.state[kernel]["momentum"] for kernel in kernels]
+        torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
+        ahead = torch.stack(gradients).lerp_(torch.stack(momenta), _MOMENTUM)
+        updates = _orthogonalised(ahead.flatten(2))
+        # Scaled to the size of AdamW's steps, so that both share a learning rate.
+        rate *= 0.2 * math.sqrt(max(updates.shape[1:]))
+        torch._foreach_sub_(kernels, updates.reshape(ahead.shape).unbind(), alpha=rate)
 
 
-def _orthogonalised(matrix: Tensor) -> Tensor:
-    if matrix.shape[0] > matrix.shape[1]:
-        return _orthogonalised(matrix.T).T
+def _orthogonalised(matrices: Tensor) -> Tensor:
+    if matrices.shape[1] > matrices.shape[2]:
+        return _orthogonalised(matrices.mT).mT
     linear, cubic, quintic = _NEWTON_SCHULZ
-    matrix = matrix / (matrix.norm() + 1e-12)
+    matrices = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-12)
     for _ in range(5):
-        gram = matrix @ matrix.T
-        polynomial = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic)
-        matrix = torch.addmm(matrix, polynomial, matrix, beta=linear)
-    return matrix
+        gram = matrices @ matrices.mT
+        polynomial = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
+        matrices = torch.baddbmm(matrices, polynomial, matrices, beta=linear)
+    return matrices
 
 
 def make_optimizers(network: nn.Module, recipe: Recipe) -> list[torch.optim.Optimizer]:
@@ -60,11 +71,13 @@ def make_optimizers(network: nn.Module, recipe: Recipe) -> list[torch.optim.Opti
         for layer in network.modules()
         if recipe.optimizer == "muon" and isinstance(layer, ConvNorm) and layer.conv.groups == 1
     ]
-    taken = set(map(id, hidden))
+    pretrained = [p for backbone in backbones(network) for p in backbone.parameters()]
+    taken = set(map(id, hidden + pretrained))
     others = [p for p in network.parameters() if p.requires_grad and id(p) not in taken]
     groups = [
         {"params": [p for p in others if p.ndim > 1], "weight_decay": recipe.weight_decay},
         {"params": [p for p in others if p.ndim <= 1], "weight_decay": 0.0},
+        {"params": pretrained, "weight_decay": 0.0, "rate_share": recipe.backbone_rate},
     ]
     if recipe.optimizer == "sgd":
         return [torch.optim.SGD(groups, recipe.learning_rate, momentum=0.9, foreach=True)]

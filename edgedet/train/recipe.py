@@ -47,6 +47,8 @@ class Recipe:
     learning_rate: float = 6e-3
     fine_tuning_rate: float = 0.4
     """The share of the learning rate used when starting from trained weights."""
+    backbone_rate: float = 0.04
+    """The share of the learning rate used for a pretrained backbone."""
     weight_decay: float = 0.05
     restart_epochs: int = 0
     """The length of each cosine cycle of the learning rate. With 0, it falls once, in a line."""
@@ -85,7 +87,7 @@ class Recipe:
     auxiliary_weight: float = 0.0
     """Of the same loss on outputs taken straight from the neck, in training only."""
     teacher_share: float = 0.5
-    """The share of the loss that comes from a teacher's boxes, if there is a teacher."""
+    """The share of the loss that comes from a teacher, if there is a teacher."""
 
     def __post_init__(self) -> None:
         for field in fields(self):

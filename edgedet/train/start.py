@@ -13,6 +13,7 @@ from edgedet.errors import EdgedetError
 from edgedet.locate import locate
 from edgedet.models.loading import load_model
 from edgedet.models.network import DetectionNetwork
+from edgedet.models.pretrained import backbones
 from edgedet.models.registry import build
 from edgedet.models.tpu_variant import tpu_weights
 from edgedet.models.weights import Model
@@ -73,6 +74,9 @@ def prepare(request: Request, dataset: Dataset) -> Start:
     if parent:
         _inherit(model, parent, request.for_tpu)
         recipe = replace(recipe, learning_rate=recipe.learning_rate * recipe.fine_tuning_rate)
+    else:
+        for backbone in backbones(network):
+            backbone.download()
     return Start(model, recipe, geometry, dataset)
 
 

@@ -1,4 +1,4 @@
-"""Distillation. A teacher's boxes are soft labels, so it may be of any family and size."""
+"""Distillation. The teacher may be of any family and size."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from edgedet.models.network import network_input
 from edgedet.runtime import nms
 from edgedet.runtime.decode import decode
 from edgedet.train.batches import Batch
+from edgedet.train.loss import Cells, by_cell
 
 _LEAST_CONFIDENCE = 0.05
 
@@ -22,7 +23,7 @@ class Teacher:
     def __init__(self, model: str, class_names: Sequence[str], device: torch.device) -> None:
         loaded = load_model(locate(model, trainable=True))
         self._settings = loaded.settings
-        self._network = loaded.network.to(device)
+        self._network = loaded.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         known = [name.casefold() for name in self._settings.class_names]
         wanted = (
             known if len(known) == len(class_names) == 1 else [n.casefold() for n in class_names]
@@ -36,11 +37,19 @@ class Teacher:
         self._classes = [known.index(name) for name in wanted]
 
     @torch.no_grad()
-    def label(self, batch: Batch, precision: torch.dtype) -> Batch:
-        device, side = batch.pixels.device, batch.pixels.shape[1]
-        with torch.autocast(device.type, precision, enabled=precision != torch.float32):
-            outputs = self._network(network_input(batch.pixels))
+    def lesson(self, batch: Batch, strides: Sequence[int], precision: torch.dtype) -> Cells | Batch:
+        """For a student with other `strides`, the same crops with the teacher's boxes."""
+        network = self._network
+        with torch.autocast(batch.pixels.device.type, precision, precision != torch.float32):
+            outputs = network(network_input(batch.pixels))
         outputs[::2] = [logits[:, self._classes] for logits in outputs[::2]]
+        if tuple(strides) != network.strides:
+            return self._labelled(batch, outputs)
+        logits, terms = by_cell(outputs[::2]).float(), by_cell(outputs[1::2]).float()
+        return Cells(logits.sigmoid(), network.distances(terms))
+
+    def _labelled(self, batch: Batch, outputs: list[torch.Tensor]) -> Batch:
+        device, side = batch.pixels.device, batch.pixels.shape[1]
         levels = [x.permute(0, 2, 3, 1).float().contiguous().cpu().numpy() for x in outputs]
         objects = [self._objects([x[None] for x in crop], side) for crop in zip(*levels)]
         return Batch.of(batch.pixels, objects).to(device)

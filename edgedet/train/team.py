@@ -16,6 +16,7 @@ import torch
 from torch import distributed
 
 from edgedet.errors import EdgedetError
+from edgedet.parallel import usable_cores
 
 Value = TypeVar("Value")
 
@@ -52,7 +53,7 @@ class Team:
 
     def loader_processes(self) -> int:
         """A GPU's share of this machine's cores, for making crops."""
-        cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        cores = usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         return max(1, min(cores - 1, 16))
 
     def own_passes(self, batch_size: int, crops_per_pass: int) -> list[list[int]]:

@@ -1,13 +1,12 @@
 // Just enough CUDA to run the kernels' own source on a CPU, under a sanitizer.
 //
-// Each thread of a block is a real thread, so a missing __syncwarp is a real race. Blocks run one
+// Each thread of a block is a real thread, so a missing __syncthreads is a real race. Blocks run one
 // after another, which lets a static variable serve as shared memory.
 #pragma once
 
 #include <algorithm>
 #include <barrier>
 #include <cmath>
-#include <deque>
 #include <thread>
 #include <vector>
 
@@ -36,10 +35,10 @@ inline thread_local dim3 threadIdx, blockIdx;
 
 namespace shim {
 constexpr unsigned kWarpSize = 32;
-inline thread_local std::barrier<>* warp;
+inline thread_local std::barrier<>* block;
 }  // namespace shim
 
-inline void __syncwarp() { shim::warp->arrive_and_wait(); }
+inline void __syncthreads() { shim::block->arrive_and_wait(); }
 
 template <class Argument>
 cudaError_t cudaLaunchKernel(void (*kernel)(Argument), dim3 grid, dim3 block, void** arguments,
@@ -48,14 +47,12 @@ cudaError_t cudaLaunchKernel(void (*kernel)(Argument), dim3 grid, dim3 block, vo
   if (!blocks || grid.y > 65535 || grid.z > 65535 || block.x > 1024 || block.x % shim::kWarpSize) {
     return cudaErrorInvalidConfiguration;
   }
-  std::deque<std::barrier<>> warps;
-  for (unsigned i = 0; i < block.x / shim::kWarpSize; ++i) warps.emplace_back(shim::kWarpSize);
-  std::barrier<> block_done(block.x);
+  std::barrier<> in_step(block.x), block_done(block.x);
   std::vector<std::jthread> threads;
   for (unsigned thread = 0; thread < block.x; ++thread) {
     threads.emplace_back([&, thread] {
       threadIdx = dim3(thread, 0, 0);
-      shim::warp = &warps[thread / shim::kWarpSize];
+      shim::block = &in_step;
       for (unsigned i = 0; i < blocks; ++i) {
         blockIdx = dim3(i % grid.x, i / grid.x % grid.y, i / grid.x / grid.y);
         kernel(*static_cast<Argument*>(arguments[0]));

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 from typing import Callable, Sequence
 
 from edgedet.bundle import GRAPH, TFLITE, Bundle
+from edgedet.parallel import usable_cores
 from edgedet.runtime.backends.devices import choose_device
 from edgedet.runtime.lane import Network
 from edgedet.runtime.selftest import run_self_test
@@ -44,7 +44,7 @@ def _on_cpu(bundle: Bundle, threads: int | None) -> tuple[str, Network]:
         from edgedet.runtime.backends.tflite.interpreter import Interpreter
 
         model, strides = bundle.members[TFLITE], bundle.settings.strides
-        return bundle.backend, Interpreter(model, strides, threads=threads or os.cpu_count())
+        return bundle.backend, Interpreter(model, strides, threads=threads or usable_cores())
     from edgedet.runtime.backends.onnx_runtime import OnnxRuntime
 
     fuse_int8 = bundle.backend == OnnxRuntime.name

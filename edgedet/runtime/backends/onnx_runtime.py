@@ -8,6 +8,7 @@ import numpy as np
 import onnxruntime
 
 from edgedet.errors import EdgedetError
+from edgedet.parallel import usable_cores
 
 _FATAL_ONLY = 4
 
@@ -45,5 +46,4 @@ class OnnxRuntime:
 
 def _threads_if_confined() -> int:
     """Left alone (0), ONNX Runtime takes every physical core, even those barred to this process."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
-    return 0 if allowed == os.cpu_count() else allowed
+    return 0 if usable_cores() == os.cpu_count() else usable_cores()
