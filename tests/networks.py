@@ -10,11 +10,11 @@ from edgedet.models.weights import Model
 
 
 def over_the_zoo(leaving_out=()):
-    """Larger sizes repeat the small ones' layers, so they wait for the slow checks."""
+    """Those that can fly. Larger sizes repeat the small ones' layers, so they are slow checks."""
     return [
         pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK))
         for name in zoo.architectures()
-        if name not in leaving_out
+        if name not in ("teacher", *leaving_out)
     ]
 
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
+import timm
 import torch
 import torchvision
 from hypothesis import given
@@ -213,7 +214,23 @@ def test_a_teachers_labels_are_its_detections(field, detector):
 
 
 @pytest.mark.slow
-def test_a_student_of_another_family_learns_from_its_teacher_alone(cli, tmp_path, squares):
+def test_the_teacher_starts_from_imagenet_and_learns(cli, tmp_path, squares):
+    options = setting(backbone="resnet18.a1_in1k", head_width=32, batch_size=8)
+    assert cli(*training(squares, "--epochs", 20, *options, model="teacher")).code == 0
+    assert cli("eval", "run", "--data", squares, "--json").json["map50"] > 0.8
+    learnt = load_weights(tmp_path / "run/weights.safetensors").network.backbone.stages.conv1
+    published = timm.create_model("resnet18.a1_in1k", pretrained=True).conv1
+    assert torch.cosine_similarity(learnt.weight.flatten(), published.weight.flatten(), 0) > 0.99
+
+
+def test_a_backbone_is_never_a_path_or_an_address(cli, squares):
+    options = setting(backbone="local-dir:.")
+    assert cli(*training(squares, *options, model="teacher")).failed_with("no timm backbone")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("student", ["edgedet-n", "yolo11n"], ids=["by-cell", "by-box"])
+def test_a_student_learns_from_its_teacher_alone(cli, tmp_path, squares, student):
     assert cli(*training(squares, "--epochs", 40, output="teacher")).code == 0
     swapped = tmp_path / "swapped"  # the labels' classes are wrong, and in another order
     swapped.mkdir()
@@ -222,7 +239,7 @@ def test_a_student_of_another_family_learns_from_its_teacher_alone(cli, tmp_path
             b"red\nblue" if file.stem == "classes" else file.read_bytes()
         )
     options = ("--epochs", 40, "--teacher", "teacher", *setting(teacher_share=1, validate_every=99))
-    assert cli(*training(swapped, *options, model="yolo11n")).code == 0
+    assert cli(*training(swapped, *options, model=student)).code == 0
     assert Detector(tmp_path / "run").class_names == ("red", "blue")
     assert cli("eval", "run", "--data", squares, "--json").json["map50"] > 0.8
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import onnx
 
 from edgedet.bundle import GRAPH, PARITY, PLUGIN_GRAPH, RANGES, SOURCE_GRAPH, TFLITE, TUNING, Bundle
 from edgedet.data.rendered import render_field
@@ -17,6 +18,7 @@ from edgedet.errors import EdgedetError, choices_hint, needs_extra
 from edgedet.export.gate import Candidate, Gate, RejectedError
 from edgedet.export.images import gather_images, rendered_images
 from edgedet.export.parity import Tolerance
+from edgedet.export.passes.compact import compact
 from edgedet.export.passes.deform import has_deform_convs
 from edgedet.export.profile import load_profile
 from edgedet.export.report import ParityReport
@@ -178,10 +180,13 @@ class _Export:
     def _bundle(self, chosen: Candidate) -> Bundle:
         scene = encode_jpeg(cv2.resize(render_field(0)[0], (512, 512)))
         graph, backend = self._gate.float_graph, self._profile.backend
-        is_onnx = backend != "tflite"
+        is_onnx, deployed = backend != "tflite", chosen.graph
+        if (backend, chosen.precision) == ("onnxruntime", "fp32"):
+            model = onnx.load_from_string(deployed)
+            deployed = compact(model, self._source.gains).SerializeToString()
         members = {
-            GRAPH if is_onnx else TFLITE: chosen.graph,
-            SOURCE_GRAPH: pack_graph(self._source.graph, chosen.graph if is_onnx else b""),
+            GRAPH if is_onnx else TFLITE: deployed,
+            SOURCE_GRAPH: pack_graph(self._source, deployed if is_onnx else b""),
             PARITY: self._report.to_json(),
             **make_self_test(
                 chosen.network,

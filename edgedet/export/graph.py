@@ -55,6 +55,9 @@ class GraphEditor:
             self._constants[name] = numpy_helper.from_array(np.asarray(value, dtype), name)
         return name
 
+    def forget(self, constant: str) -> None:
+        del self._constants[constant]
+
     def keep(self, node: NodeProto) -> None:
         self._emitted.append(node)
 

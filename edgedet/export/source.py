@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import onnx
@@ -11,6 +11,7 @@ import onnx
 from edgedet.bundle import GRAPH, RANGES, SOURCE_GRAPH, TUNING, Bundle, read_bundle
 from edgedet.errors import needs_extra
 from edgedet.export.foreign.ultralytics import import_onnx
+from edgedet.export.passes.compact import Gains, compact, expand
 from edgedet.export.passes.deform import as_standard_ops
 from edgedet.export.passes.fold_norms import fold_norms
 from edgedet.export.passes.quantize import Ranges
@@ -34,18 +35,21 @@ class Source:
     record: ParityReport | None = None
     tuning: bytes | None = None
     """What the record for Coral was measured with."""
+    gains: Gains = field(default_factory=dict)
 
 
 def open_source(path: Path) -> Source:
     if is_bundle(path):
         bundle = read_bundle(path)
         ranges = json.loads(bundle.members.get(RANGES, b"{}"))
+        graph, gains = expand(_unpack_graph(bundle))
         return Source(
-            _unpack_graph(bundle),
+            graph,
             bundle.settings,
             ranges={name: (low, high) for name, (low, high) in ranges.items()},
             record=ParityReport.from_json(bundle.parity),
             tuning=bundle.members.get(TUNING),
+            gains=gains,
         )
     if path.suffix.lower() == ONNX_SUFFIX:
         return Source(*import_onnx(path))
@@ -53,11 +57,13 @@ def open_source(path: Path) -> Source:
         from edgedet.models.tracing import trace_file
     graph, model = trace_file(path)
     in_run = path.name == RUN_WEIGHTS and (path.parent / RECORD).is_file()
+    gains = {}
     return Source(
-        fold_norms(graph),
+        fold_norms(graph, gains),
         model.settings,
         pytorch=model,
         dataset=Path(read_record(path.parent)["data"]) if in_run else None,
+        gains=gains,
     )
 
 
@@ -67,15 +73,12 @@ def float_network(source: onnx.ModelProto, settings: ModelSettings) -> OnnxRunti
     return OnnxRuntime(plain.SerializeToString())
 
 
-def pack_graph(source: onnx.ModelProto, deployed: bytes) -> bytes:
+def pack_graph(source: Source, deployed: bytes) -> bytes:
     """The source graph for a bundle, less the weights that the deployed graph already holds."""
-    held = _weights(deployed)
-    packed = onnx.ModelProto()
-    packed.CopyFrom(source)
+    held, packed = _weights(deployed), compact(source.graph, source.gains)
+    own = [tensor for tensor in packed.graph.initializer if held.get(tensor.name) != tensor]
     packed.graph.ClearField("initializer")
-    packed.graph.initializer.extend(
-        tensor for tensor in source.graph.initializer if held.get(tensor.name) != tensor
-    )
+    packed.graph.initializer.extend(own)
     return packed.SerializeToString()
 
 

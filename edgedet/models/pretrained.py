@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
-from edgedet.errors import EdgedetError, check_choice, needs_extra
+from edgedet.errors import EdgedetError, needs_extra
 from edgedet.models.layers.conv import ConvNorm
 from edgedet.models.layers.top_down import top_down
 from edgedet.models.network import DetectionNetwork
@@ -27,16 +28,18 @@ class Backbone(nn.Module):
         with needs_extra("train", "A pretrained backbone"):
             import timm
         # A weights file gives the name, and timm would follow a path or an address.
-        check_choice("timm backbone", name, timm.list_pretrained())
+        if name not in timm.list_pretrained():
+            raise EdgedetError(f"There is no timm backbone '{name}'. Try resnet50.a1_in1k.")
         self._name = name
         with torch.device("meta"):
             strides = timm.create_model(name, features_only=True).feature_info.reduction()
         self._levels = [strides.index(stride) for stride in _STRIDES if stride <= coarsest]
         self.stages = self._create(pretrained=False)
         self.widths = self.stages.feature_info.channels()
-        for statistic in ("mean", "std"):
-            values = torch.tensor(self.stages.pretrained_cfg[statistic]).view(3, 1, 1)
-            self.register_buffer(statistic, values)
+        mean, spread = (torch.tensor(self.stages.pretrained_cfg[key]) for key in ("mean", "std"))
+        # Standardising is a conv, since export folds the pixels' scale into the first one.
+        self.register_buffer("kernel", torch.diag(1 / spread)[..., None, None], persistent=False)
+        self.register_buffer("shift", -mean / spread, persistent=False)
 
     def download(self) -> None:
         log.info("Fetching %s (%s).", self._name, self.stages.pretrained_cfg.get("license"))
@@ -49,7 +52,7 @@ class Backbone(nn.Module):
             ) from error
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        return self.stages((images - self.get_buffer("mean")) / self.get_buffer("std"))
+        return self.stages(functional.conv2d(images, *map(self.get_buffer, ("kernel", "shift"))))
 
     def _create(self, *, pretrained: bool) -> Any:
         import timm

@@ -6,13 +6,18 @@ import numpy as np
 import onnx
 
 from edgedet.export.graph import GraphEditor, attribute
+from edgedet.export.passes.compact import Gains
 from edgedet.export.passes.deform import DEFORM_CONV
 
 _KERNEL_INPUT = {"Conv": 1, DEFORM_CONV: 2}
 
 
-def fold_norms(model: onnx.ModelProto) -> onnx.ModelProto:
-    """Unlike onnxsim's, this covers deformable convs and keeps the names that ranges refer to."""
+def fold_norms(model: onnx.ModelProto, gains: Gains | None = None) -> onnx.ModelProto:
+    """Unlike onnxsim's, this covers deformable convs and keeps the names that ranges refer to.
+
+    What each kernel was multiplied by is put in `gains`.
+    """
+    gains = {} if gains is None else gains
     editor = GraphEditor(model)
     for node in editor.nodes:
         if node.op_type != "BatchNormalization":
@@ -23,9 +28,9 @@ def fold_norms(model: onnx.ModelProto) -> onnx.ModelProto:
         gain, shift, mean, variance = (editor.value(name).astype(float) for name in node.input[1:])
         gain = gain / np.sqrt(variance + attribute(node, "epsilon"))
         (kernel,) = map(editor.value, conv.input[position:])  # a normalised conv has no bias
-        conv.input[position] = editor.constant(
-            f"{output}/kernel", kernel * gain.reshape(-1, 1, 1, 1)
-        )
+        name = f"{output}/kernel"
+        gains[name] = gain.reshape(-1, 1, 1, 1).astype(np.float32)
+        conv.input[position] = editor.constant(name, kernel * gains[name])
         conv.input.append(editor.constant(f"{output}/bias", shift - mean * gain))
         conv.output[0] = output
     return editor.finish()
