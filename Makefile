@@ -43,7 +43,7 @@ zoo: $(VENV)/.train
 # Makes the run in RUN the shipped weights MODEL, with a parity record from DATA for each scheme.
 SHIPPED = models/$(subst .,/,$(MODEL))
 ship: $(VENV)/.train
-	$(BIN)/edgedet export "$(RUN)" --data "$(DATA)" --target orin-nano -o build/ship.edgedet
+	$(BIN)/edgedet export "$(RUN)/weights.safetensors" --data "$(DATA)" --target orin-nano -o build/ship.edgedet
 	$(BIN)/edgedet export build/ship.edgedet --data "$(DATA)" --precision int8 -o build/ship.edgedet
 ifneq ($(MODEL),lsm-yolo.wheat)
 	$(BIN)/edgedet export build/ship.edgedet --data "$(DATA)" --target coral -o build/ship.edgedet

@@ -20,6 +20,7 @@ FORMAT_VERSION = 1
 
 GRAPH = "model.onnx"
 PLUGIN_GRAPH = "plugin.onnx"
+OPENVINO_GRAPH = "openvino.onnx"
 TFLITE = "model.tflite"
 COMPILED = "model_edgetpu.tflite"
 COMPILER_LOG = "compiler.log"

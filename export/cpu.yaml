@@ -5,3 +5,7 @@ default_precision: fastest
 precisions:
   fp32: [deform]
   int8: [deform, pack_stem, upsample_by_gather, pool_by_conv, outputs_by_matmul, quantize]
+# A second graph of the same precision, which the bundle carries where it is faster.
+for_openvino:
+  fp32: [deform_as_onnx_op]
+  int8: [quantize_conv_inputs, deform_as_onnx_op]

@@ -12,7 +12,15 @@ from edgedet import jetson
 from edgedet.jetson import read_system_file, read_system_number
 from edgedet.version import __version__
 
-_LIBRARIES = ("onnxruntime", "tensorrt", "tflite_runtime", "ai_edge_litert", "numpy", "cv2")
+_LIBRARIES = (
+    "onnxruntime",
+    "openvino",
+    "tensorrt",
+    "tflite_runtime",
+    "ai_edge_litert",
+    "numpy",
+    "cv2",
+)
 _COUNTERS = {
     "over-current": "sys/class/hwmon/hwmon*/oc?_event_cnt",
     "CPU temperature": "sys/devices/system/cpu/cpu*/thermal_throttle/*_throttle_count",

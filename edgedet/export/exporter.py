@@ -4,17 +4,26 @@ from __future__ import annotations
 
 import json
 import logging
-import time
 from dataclasses import replace
 from pathlib import Path
 
 import cv2
-import numpy as np
 import onnx
 
-from edgedet.bundle import GRAPH, PARITY, PLUGIN_GRAPH, RANGES, SOURCE_GRAPH, TFLITE, TUNING, Bundle
+from edgedet.bundle import (
+    GRAPH,
+    OPENVINO_GRAPH,
+    PARITY,
+    PLUGIN_GRAPH,
+    RANGES,
+    SOURCE_GRAPH,
+    TFLITE,
+    TUNING,
+    Bundle,
+)
 from edgedet.data.rendered import render_field
 from edgedet.errors import EdgedetError, choices_hint, needs_extra
+from edgedet.export.cpu import WORTHWHILE_SPEED_UP, Timed, time_on_each_back_end
 from edgedet.export.gate import Candidate, Gate, RejectedError
 from edgedet.export.images import gather_images, rendered_images
 from edgedet.export.parity import Tolerance
@@ -23,14 +32,11 @@ from edgedet.export.passes.deform import has_deform_convs
 from edgedet.export.profile import load_profile
 from edgedet.export.report import ParityReport
 from edgedet.export.source import Source, open_source, pack_graph
+from edgedet.runtime.backends.open_vino import OpenVino
 from edgedet.runtime.selftest import make_self_test
 from edgedet.sources.images import encode_jpeg
 
 log = logging.getLogger(__name__)
-
-_TIMING_ROUNDS = 15
-# A smaller gain is within timing noise, and not worth any loss of precision.
-_WORTHWHILE_SPEED_UP = 1.15
 
 
 def export(
@@ -101,8 +107,13 @@ def float_bundle(path: Path) -> Bundle:
     source = open_source(path)
     images = rendered_images(source.settings)
     images = replace(images, checking=images.checking[:1])
-    gate = Gate(source, source.settings, load_profile("cpu"), images, Tolerance())
+    profile = replace(load_profile("cpu"), for_openvino={})
+    gate = Gate(source, source.settings, profile, images, Tolerance())
     return _Export(gate, "cpu").run(path, "fp32")
+
+
+def _cost(timed: Timed) -> float:
+    return timed.milliseconds * (WORTHWHILE_SPEED_UP if timed.candidate.precision == "int8" else 1)
 
 
 class _Export:
@@ -112,6 +123,7 @@ class _Export:
         record = gate.source.record or ParityReport()
         self._report = replace(record, tolerance=gate.tolerance, passed_over={})
         self._ranges, self._tuning = gate.source.ranges, gate.source.tuning
+        self._for_openvino: Candidate | None = None
 
     def run(self, path: Path, precision: str) -> Bundle:
         try:
@@ -132,17 +144,17 @@ class _Export:
 
             return int8_for_coral(self._gate)
         fp32 = self._gate.fp32()
-        if precision == "fastest":
-            return self._faster_of(fp32)
+        if self._profile.for_openvino:
+            return self._fastest_on_cpu(fp32, precision)
         if precision == "fp32":
             return fp32
         return self._gate.fp16() if precision == "fp16" else self._gate.int8()
 
-    def _record(self, passed: Candidate) -> None:
+    def _record(self, passed: Candidate, backend: str | None = None) -> None:
         """Keep what was measured on given images, for later exports to cite."""
         if passed.comparison.rendered:
             return
-        report, scheme = self._report, f"{self._profile.backend}/{passed.precision}"
+        report, scheme = self._report, f"{backend or self._profile.backend}/{passed.precision}"
         if passed.ranges and passed.ranges != self._ranges:
             self._ranges, self._tuning, report.spared_layers = passed.ranges, None, []
             report.records = {s: r for s, r in report.records.items() if not s.endswith("int8")}
@@ -151,31 +163,26 @@ class _Export:
         if scheme == "tensorrt/int8":
             report.spared_layers = list(passed.spared)
 
-    def _faster_of(self, fp32: Candidate) -> Candidate:
+    def _fastest_on_cpu(self, fp32: Candidate, precision: str) -> Candidate:
+        passed = [] if precision == "int8" else [fp32]
         try:
-            int8 = self._gate.int8()
+            passed += [] if precision == "fp32" else [self._gate.int8()]
         except RejectedError as reason:
+            if not passed:
+                raise
             self._report.passed_over["int8"] = str(reason)
-            return fp32
-        self._record(int8)
-        milliseconds = self._time([fp32, int8])
-        gains = milliseconds["fp32"] > _WORTHWHILE_SPEED_UP * milliseconds["int8"]
-        fastest, other = (int8, fp32) if gains else (fp32, int8)
-        self._report.passed_over[other.precision] = (
-            f"It takes {milliseconds[other.precision]:.1f} ms here, "
-            f"against {milliseconds[fastest.precision]:.1f} ms."
-        )
-        return fastest
-
-    def _time(self, candidates: list[Candidate]) -> dict[str, float]:
-        pixels = np.zeros((1, *self._settings.size[::-1], 3), np.uint8)
-        best = {candidate.precision: float("inf") for candidate in candidates}
-        for candidate in candidates * _TIMING_ROUNDS:
-            started = time.perf_counter()
-            candidate.network(pixels)
-            taken = 1000 * (time.perf_counter() - started)
-            best[candidate.precision] = min(best[candidate.precision], taken)
-        return best
+        timed = time_on_each_back_end(self._gate, passed)
+        for each in timed.values():
+            self._record(each.candidate)
+            if each.for_openvino:
+                self._record(each.for_openvino, OpenVino.name)
+        best, *others = sorted(timed.values(), key=_cost)
+        for other in others:
+            self._report.passed_over[other.candidate.precision] = (
+                f"It takes {other.milliseconds:.1f} ms here, against {best.milliseconds:.1f} ms."
+            )
+        self._for_openvino = best.for_openvino
+        return best.candidate
 
     def _bundle(self, chosen: Candidate) -> Bundle:
         scene = encode_jpeg(cv2.resize(render_field(0)[0], (512, 512)))
@@ -196,6 +203,8 @@ class _Export:
                 scene,
             ),
         }
+        if self._for_openvino:
+            members[OPENVINO_GRAPH] = self._for_openvino.graph
         if self._ranges:
             members[RANGES] = json.dumps(self._ranges).encode()
         if self._tuning:

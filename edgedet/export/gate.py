@@ -132,14 +132,14 @@ class Gate:
             graph = simulate_half(graph)
         return OnnxRuntime(graph.SerializeToString(), fuse_int8=not self._on_gpu)
 
-    def _record(self, precision: str) -> Comparison | None:
-        report = self.source.record
-        return report.records.get(f"{self.profile.backend}/{precision}") if report else None
+    def _record(self, precision: str, backend: str | None = None) -> Comparison | None:
+        report, scheme = self.source.record, f"{backend or self.profile.backend}/{precision}"
+        return report.records.get(scheme) if report else None
 
-    def faults(self, candidate: Candidate) -> list[str]:
+    def faults(self, candidate: Candidate, backend: str | None = None) -> list[str]:
         """Without images, a record from real ones stands in, and rendered scenes recheck it."""
         comparisons = [candidate.comparison]
-        record = self._record(candidate.precision)
+        record = self._record(candidate.precision, backend)
         if record and self.images.rendered:
             comparisons = [record] if comparisons[0].box_f1 is None else [record, *comparisons]
         return [

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Callable, Collection
 
@@ -11,10 +11,10 @@ import yaml
 
 from edgedet.errors import EdgedetError, choices_hint
 from edgedet.export.passes.channels_last import outputs_by_matmul, pool_by_conv, upsample_by_gather
-from edgedet.export.passes.deform import as_plugin_nodes, as_standard_ops
+from edgedet.export.passes.deform import as_onnx_op, as_plugin_nodes, as_standard_ops
 from edgedet.export.passes.half import to_half
 from edgedet.export.passes.pack_stem import pack_stem
-from edgedet.export.passes.quantize import Ranges, quantize
+from edgedet.export.passes.quantize import Ranges, quantize, quantize_conv_inputs
 from edgedet.export.passes.symmetric import quantize_symmetric
 from edgedet.export.passes.tpu import rewrite_for_tpu
 from edgedet.zoo import DATA_ROOT
@@ -27,6 +27,7 @@ class Profile:
     default_precision: str
     """Or "fastest", for the fastest here that passes the gate."""
     precisions: dict[str, list[str]]
+    for_openvino: dict[str, list[str]] = field(default_factory=dict)
 
     def lower(
         self,
@@ -39,10 +40,12 @@ class Profile:
     ) -> onnx.ModelProto:
         passes: dict[str, Callable[[onnx.ModelProto], onnx.ModelProto]] = {
             "deform": as_plugin_nodes if plugin else as_standard_ops,
+            "deform_as_onnx_op": as_onnx_op,
             "outputs_by_matmul": outputs_by_matmul,
             "pack_stem": pack_stem,
             "pool_by_conv": pool_by_conv,
             "quantize": partial(quantize, ranges=ranges),
+            "quantize_conv_inputs": partial(quantize_conv_inputs, ranges=ranges),
             "quantize_symmetric": partial(quantize_symmetric, ranges=ranges, spared=spared),
             "rewrite_for_tpu": partial(rewrite_for_tpu, ranges=ranges),
             "to_half": to_half,

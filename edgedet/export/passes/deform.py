@@ -1,4 +1,4 @@
-"""The deformable conv's two forms for deployment: standard ops, and our TensorRT plugin."""
+"""The deformable conv's forms for deployment: standard ops, our TensorRT plugin, and ONNX's op."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ DEFORM_CONV = "ModulatedDeformConv"
 """Inputs: features, fields, kernel and bias. Fields are 18 offsets in torchvision's order, then
 9 mask logits."""
 _TAPS = 9
+_DEFORM_CONV_OPSET = 19
 
 
 def has_deform_convs(model: onnx.ModelProto) -> bool:
@@ -58,6 +59,25 @@ def as_plugin_nodes(model: onnx.ModelProto) -> onnx.ModelProto:
             plugin_namespace="",
         )
     return editor.finish()
+
+
+def as_onnx_op(model: onnx.ModelProto) -> onnx.ModelProto:
+    """OpenVINO has a fast kernel for it."""
+    editor = GraphEditor(model)
+    for node in editor.nodes:
+        if node.op_type != DEFORM_CONV:
+            editor.keep(node)
+            continue
+        (features, fields, kernel, bias), name = node.input, node.output[0]
+        offsets, logits = f"{name}/offsets", f"{name}/logits"
+        widths = editor.constant(f"{name}/widths", [2 * _TAPS, _TAPS], np.int64)
+        editor.keep(onnx.helper.make_node("Split", [fields, widths], [offsets, logits], axis=1))
+        inputs = [features, kernel, offsets, bias, editor.emit("Sigmoid", [logits], f"{name}/mask")]
+        editor.emit("DeformConv", inputs, name, kernel_shape=[3, 3], pads=[1] * 4)
+    lowered = editor.finish()
+    if has_deform_convs(model):
+        lowered.opset_import[0].version = _DEFORM_CONV_OPSET
+    return lowered
 
 
 def as_standard_ops(model: onnx.ModelProto) -> onnx.ModelProto:

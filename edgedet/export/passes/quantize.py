@@ -39,12 +39,36 @@ def quantize(model: onnx.ModelProto, ranges: Ranges) -> onnx.ModelProto:
         if node.op_type == "Conv" and node.output[0] in integer:
             _quantize_kernel(editor, node, steps(*tensors[node.input[0]])[0])
         editor.keep(node)
-        for position, name in enumerate(node.output):
-            if name in tensors:
-                exact = node.output[position] = f"{name}/float"
-                parameters = _parameters(editor, name, tensors[name])
-                rounded = editor.emit("QuantizeLinear", [exact, *parameters], f"{name}/uint8")
-                editor.emit("DequantizeLinear", [rounded, *parameters], name)
+        _round_outputs(editor, node, tensors)
+    return editor.finish()
+
+
+def quantize_conv_inputs(model: onnx.ModelProto, ranges: Ranges) -> onnx.ModelProto:
+    """For OpenVINO, which folds activations and sums into a conv only if they stay in float."""
+    editor = GraphEditor(model)
+    ranges = insensitive(editor, ranges)
+    tensors: Ranges = {}
+
+    def round_where_computed(name: str, low: float, high: float) -> None:
+        """Then whatever moves it on to the conv moves bytes."""
+        producer = editor.producer.get(name)
+        if producer is None or producer.op_type not in (*_MOVING, "Concat"):
+            known = tensors.get(name, (low, high))
+            tensors[name] = min(known[0], low), max(known[1], high)
+            return
+        for source in producer.input if producer.op_type == "Concat" else producer.input[:1]:
+            round_where_computed(source, low, high)
+
+    convs = {n.output[0]: n for n in editor.nodes if n.op_type == "Conv" and n.input[0] in ranges}
+    for conv in convs.values():
+        round_where_computed(conv.input[0], *ranges[conv.input[0]])
+    tensors[editor.nodes[0].output[0]] = PIXEL_RANGE
+    for node in editor.nodes:
+        if node.output[0] in convs:
+            kernel = editor.value(node.input[1])
+            node.input[1] = _stored(editor, f"{node.output[0]}/kernel", kernel, _steps_of(kernel))
+        editor.keep(node)
+        _round_outputs(editor, node, tensors)
     return editor.finish()
 
 
@@ -93,22 +117,35 @@ def _parameters(editor: GraphEditor, name: str, limits: tuple[float, float]) -> 
     ]
 
 
+def _round_outputs(editor: GraphEditor, node: NodeProto, tensors: Ranges) -> None:
+    for position, name in enumerate(node.output):
+        if name in tensors:
+            exact = node.output[position] = f"{name}/float"
+            parameters = _parameters(editor, name, tensors[name])
+            rounded = editor.emit("QuantizeLinear", [exact, *parameters], f"{name}/uint8")
+            editor.emit("DequantizeLinear", [rounded, *parameters], name)
+
+
 def _quantize_kernel(editor: GraphEditor, conv: NodeProto, input_scale: np.float32) -> None:
-    kernel = editor.value(conv.input[1])
+    kernel, name = editor.value(conv.input[1]), conv.output[0]
     bias = editor.value(conv.input[2]) if len(conv.input) > 2 else np.zeros(len(kernel))
-    scale = np.maximum(np.abs(kernel).max((1, 2, 3)) / _LARGEST_WEIGHT, 1e-12)
     # A nearly dead channel would otherwise overflow its int32 bias.
-    scale = np.maximum(scale, np.abs(bias) / (input_scale * 2.0**30)).astype(np.float32)
-
-    def stored(role: str, values: np.ndarray, scale: np.ndarray, dtype: type) -> str:
-        name = f"{conv.output[0]}/{role}"
-        inputs = [
-            editor.constant(f"{name}/integers", np.rint(values.T / scale).T, dtype),
-            editor.constant(f"{name}/scale", scale),
-            editor.constant(f"{name}/zero", np.zeros(len(scale)), dtype),
-        ]
-        return editor.emit("DequantizeLinear", inputs, f"{name}/rounded", axis=0)
-
+    scale = np.maximum(_steps_of(kernel), np.abs(bias) / (input_scale * 2.0**30)).astype(np.float32)
     del conv.input[1:]
-    conv.input.append(stored("kernel", kernel, scale, np.int8))
-    conv.input.append(stored("bias", bias, scale * input_scale, np.int32))
+    conv.input.append(_stored(editor, f"{name}/kernel", kernel, scale))
+    conv.input.append(_stored(editor, f"{name}/bias", bias, scale * input_scale, np.int32))
+
+
+def _steps_of(kernel: np.ndarray) -> np.ndarray:
+    return np.maximum(np.abs(kernel).max((1, 2, 3)) / _LARGEST_WEIGHT, 1e-12)
+
+
+def _stored(
+    editor: GraphEditor, name: str, values: np.ndarray, scale: np.ndarray, dtype: type = np.int8
+) -> str:
+    inputs = [
+        editor.constant(f"{name}/integers", np.rint(values.T / scale).T, dtype),
+        editor.constant(f"{name}/scale", scale),
+        editor.constant(f"{name}/zero", np.zeros(len(scale)), dtype),
+    ]
+    return editor.emit("DequantizeLinear", inputs, f"{name}/rounded", axis=0)

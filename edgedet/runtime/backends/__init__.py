@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import dataclass
 from typing import Callable, Sequence
 
-from edgedet.bundle import GRAPH, TFLITE, Bundle
+from edgedet.bundle import GRAPH, OPENVINO_GRAPH, TFLITE, Bundle
+from edgedet.errors import EdgedetError, is_installed
 from edgedet.parallel import usable_cores
 from edgedet.runtime.backends.devices import choose_device
 from edgedet.runtime.lane import Network
 from edgedet.runtime.selftest import run_self_test
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,9 @@ def open_backend(bundle: Bundle, device: str | None, threads: int | None) -> Bac
     """What it returns has passed the bundle's self-test. Only the library needed is loaded."""
     device = choose_device(bundle, device)
     if device == "cpu":
+        faster = _open_vino(bundle, threads)
+        if faster:
+            return faster
         name, network = _on_cpu(bundle, threads)
         run_self_test(network, bundle)
         return Backend(name, device, [network])
@@ -37,6 +44,20 @@ def open_backend(bundle: Bundle, device: str | None, threads: int | None) -> Bac
 
     engine = open_engine(bundle, device)
     return Backend(bundle.backend, device, engine.contexts, engine.close)
+
+
+def _open_vino(bundle: Bundle, threads: int | None) -> Backend | None:
+    if OPENVINO_GRAPH not in bundle.members or not is_installed("openvino"):
+        return None
+    from edgedet.runtime.backends.open_vino import OpenVino
+
+    try:
+        network = OpenVino(bundle.members[OPENVINO_GRAPH], threads)
+        run_self_test(network, bundle)
+    except EdgedetError as error:
+        log.warning("Using ONNX Runtime, which is slower, since OpenVINO fails here. %s", error)
+        return None
+    return Backend(OpenVino.name, "cpu", [network])
 
 
 def _on_cpu(bundle: Bundle, threads: int | None) -> tuple[str, Network]:

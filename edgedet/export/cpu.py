@@ -1,0 +1,75 @@
+"""The CPU target's choices, made by timing: the precision, and whether to add OpenVINO."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, replace
+from typing import Mapping
+
+import numpy as np
+
+from edgedet.errors import EdgedetError, is_installed
+from edgedet.export.gate import Candidate, Gate
+from edgedet.runtime.backends.open_vino import OpenVino
+from edgedet.runtime.lane import Network
+
+_TIMING_ROUNDS = 15
+# A smaller gain is within timing noise, and not worth a loss of precision or a slower start.
+WORTHWHILE_SPEED_UP = 1.15
+
+
+@dataclass(frozen=True)
+class Timed:
+    candidate: Candidate
+    milliseconds: float
+    """On the faster back end."""
+    for_openvino: Candidate | None = None
+    """Has passed the gate too."""
+
+
+def time_on_each_back_end(gate: Gate, passed: list[Candidate]) -> dict[str, Timed]:
+    """By precision."""
+    rivals = {each.precision: _for_openvino(gate, each) for each in passed}
+    networks = {(each.precision, False): each.network for each in passed}
+    networks.update({(name, True): rival.network for name, rival in rivals.items() if rival})
+    times, timed = _milliseconds(networks, gate.settings.size), {}
+    for candidate in passed:
+        precision, rival = candidate.precision, rivals[candidate.precision]
+        own, other = times[precision, False], times.get((precision, True), np.inf)
+        timed[precision] = Timed(candidate, own)
+        if rival and own > WORTHWHILE_SPEED_UP * other:
+            rival = replace(rival, comparison=gate.compare(rival.network))
+            if not gate.faults(rival, OpenVino.name):
+                note = (
+                    f"In OpenVINO, where installed, it takes {other:.1f} ms against {own:.1f}: "
+                    f"{rival.comparison.summary()}."
+                )
+                timed[precision] = Timed(replace(candidate, notes=[note]), other, rival)
+    return timed
+
+
+def _for_openvino(gate: Gate, candidate: Candidate) -> Candidate | None:
+    """Not yet gated."""
+    if not is_installed("openvino"):
+        return None
+    profile = replace(gate.profile, precisions=gate.profile.for_openvino)
+    model = profile.lower(gate.float_graph, candidate.precision, candidate.ranges or {})
+    graph = model.SerializeToString()
+    try:
+        return replace(candidate, graph=graph, network=OpenVino(graph))
+    except EdgedetError:  # ONNX Runtime's graph has passed, and serves
+        return None
+
+
+def _milliseconds(
+    networks: Mapping[tuple[str, bool], Network], size: tuple[int, int]
+) -> dict[tuple[str, bool], float]:
+    """Each runs unbroken, since one library's idle threads slow another's first calls."""
+    pixels, times = np.zeros((1, *size[::-1], 3), np.uint8), {}
+    for key, network in networks.items():
+        moments = [time.perf_counter()]
+        for _ in range(_TIMING_ROUNDS):
+            network(pixels)
+            moments.append(time.perf_counter())
+        times[key] = 1000 * float(np.diff(moments).min())
+    return times
