@@ -5,14 +5,16 @@ from __future__ import annotations
 import hashlib
 import io
 import json
+import re
+import struct
 import zipfile
 import zlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Mapping
+from typing import Any, BinaryIO, Mapping
 
 from edgedet.errors import EdgedetError
-from edgedet.files import check_format_version, unreadable, write_atomically
+from edgedet.files import check_format_version, refusing_damage, unreadable, write_atomically
 from edgedet.settings import ModelSettings
 from edgedet.version import __version__
 
@@ -36,7 +38,12 @@ _REQUIRED = (SOURCE_GRAPH, PARITY, SELF_TEST_IMAGE, SELF_TEST_OUTPUT)
 
 _MOST_MEMBERS = 64
 _MOST_BYTES = 2**30
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, RuntimeError)
+_END_RECORD = struct.Struct("<4s6xH10x")
+_GRAPH_OF = {"onnxruntime": GRAPH, "tensorrt": GRAPH, "tflite": TFLITE}
+_PRECISIONS = ("fp32", "fp16", "int8")
+# A key of an ONNX tensor's external data, after the last byte of its length.
+_OUTSIDE_DATA = re.compile(rb"location(?<=[\0\x08]location)")
+REMEDY = "Copy or export it again."
 
 
 @dataclass(frozen=True)
@@ -79,33 +86,44 @@ def write_bundle(path: Path, bundle: Bundle) -> None:
 
 def read_bundle(path: Path) -> Bundle:
     try:
-        members = _read_members(path)
+        file = path.open("rb")
+    except OSError as error:
+        raise unreadable(path, error) from error
+    with file, refusing_damage(path, REMEDY, OSError, EOFError, zipfile.BadZipFile, zlib.error):
+        members = _read_members(path, file)
         manifest = json.loads(members[_MANIFEST])
         check_format_version(path, manifest["format"], FORMAT_VERSION)
         if members.pop(_CHECKSUMS) != _checksums(members):
             raise ValueError("its contents do not match their checksums")
-        graph = TFLITE if manifest["backend"] == "tflite" else GRAPH
+        if manifest["backend"] not in _GRAPH_OF or manifest["precision"] not in _PRECISIONS:
+            raise ValueError("its backend or precision is unknown")
+        for name, content in members.items():
+            if name.endswith((".onnx", ".graph")) and reads_other_files(content):
+                raise ValueError(f"{name} would read another file")
+        required = (_GRAPH_OF[manifest["backend"]], *_REQUIRED)
         return Bundle(
-            manifest["target"],
+            str(manifest["target"]),
             manifest["backend"],
             manifest["precision"],
             ModelSettings.from_json(manifest["settings"]),
-            {name: members[name] for name in (graph, *_REQUIRED, *members) if name != _MANIFEST},
+            {name: members[name] for name in (*required, *members) if name != _MANIFEST},
         )
-    except (OSError, *_DAMAGE) as error:
-        if isinstance(error, OSError) and error.filename:
-            raise unreadable(path, error) from error
-        cause = f"{error} is missing" if isinstance(error, KeyError) else error
-        raise EdgedetError(
-            f"{path} is empty, damaged or not a bundle ({cause}). Copy or export it again."
-        ) from error
 
 
-def _read_members(path: Path) -> dict[str, bytes]:
-    with zipfile.ZipFile(path) as archive:
+def _read_members(path: Path, file: BinaryIO) -> dict[str, bytes]:
+    too_large = EdgedetError(
+        f"{path} unpacks to over {_MOST_MEMBERS} files or 1 GiB, which no bundle does. {REMEDY}"
+    )
+    # zipfile would read a table of millions of members before it could be counted.
+    size = file.seek(0, io.SEEK_END)
+    file.seek(max(0, size - _END_RECORD.size))
+    signature, count = _END_RECORD.unpack(file.read().rjust(_END_RECORD.size))
+    if size > _MOST_BYTES or (signature == b"PK\5\6" and count > _MOST_MEMBERS):
+        raise too_large
+    with zipfile.ZipFile(file) as archive:
         entries = archive.infolist()
         if len(entries) > _MOST_MEMBERS or sum(entry.file_size for entry in entries) > _MOST_BYTES:
-            raise ValueError(f"it unpacks to over {_MOST_MEMBERS} files or 1 GiB")
+            raise too_large
         members = {}
         for entry in entries:
             if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
@@ -113,6 +131,11 @@ def _read_members(path: Path) -> dict[str, bytes]:
             with archive.open(entry) as member:  # a size keeps a lying header from inflating more
                 members[entry.filename] = member.read(entry.file_size + 1)
         return members
+
+
+def reads_other_files(graph: bytes) -> bool:
+    """An ONNX tensor may name any file as its data."""
+    return bool(_OUTSIDE_DATA.search(graph))
 
 
 def _checksums(members: Mapping[str, bytes]) -> bytes:

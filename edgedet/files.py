@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Iterator
 
 from edgedet.errors import EdgedetError
+
+_WRONG_FIELDS = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 
 def read_text(path: Path) -> str:
@@ -24,6 +27,18 @@ def unreadable(path: Path, error: OSError) -> EdgedetError:
     return EdgedetError(
         f"Cannot read {path}: {error.strerror}. Check the path and its permissions."
     )
+
+
+@contextmanager
+def refusing_damage(what: object, remedy: str, *others: type[Exception]) -> Iterator[None]:
+    """Around code that takes a stored file's fields on trust."""
+    try:
+        yield
+    except (*_WRONG_FIELDS, *others) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise EdgedetError(
+            f"{what} is empty, damaged or of another kind ({cause}). {remedy}"
+        ) from error
 
 
 def write_atomically(path: Path, content: bytes) -> None:

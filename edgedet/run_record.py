@@ -6,8 +6,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from edgedet.errors import EdgedetError
-from edgedet.files import check_format_version, read_text
+from edgedet.files import check_format_version, read_text, refusing_damage
 
 RECORD = "run.json"
 FORMAT_VERSION = 1
@@ -15,11 +14,10 @@ FORMAT_VERSION = 1
 
 def read_record(folder: Path) -> dict[str, Any]:
     path = folder / RECORD
-    try:
+    remedy = "Restore it, or copy the run's weights file elsewhere and use that."
+    with refusing_damage(path, remedy):
         record = json.loads(read_text(path))
         check_format_version(path, record["format"], FORMAT_VERSION)
-    except (ValueError, KeyError, TypeError) as error:
-        raise EdgedetError(
-            f"{path} is damaged. Restore it, or copy the run's weights file elsewhere and use that."
-        ) from error
+        if not isinstance(record["data"], str):
+            raise TypeError("it names no data")
     return record

@@ -10,6 +10,7 @@ from edgedet.errors import EdgedetError
 
 SIZE_STEP = 32
 LARGEST_SIZE = 4096
+_LEAST_SCALE, _MOST_SCALE = 1e-4, 64
 ULTRALYTICS_LICENCE = "AGPL-3.0 (https://ultralytics.com/license)"
 
 
@@ -45,7 +46,28 @@ class ModelSettings:
             name: tuple(value) if isinstance(value, list) else value
             for name, value in fields.items()
         }
-        return cls(**values)
+        try:
+            settings = cls(**values)
+        except EdgedetError as error:  # its remedy is for a size that the user gave
+            raise ValueError("its size cannot be right") from error
+        checks = {
+            "size": len(settings.size) == 2 and _all_are(int, settings.size),
+            "class_names": _all_are(str, settings.class_names),
+            "strides": _all_are(int, settings.strides) and min(settings.strides) > 0,
+            "box_bins": _all_are(int, (settings.box_bins,)) and settings.box_bins > 0,
+            "scale": settings.scale is None or _LEAST_SCALE <= settings.scale <= _MOST_SCALE,
+            "confidence": 0 <= settings.confidence <= 1,
+            "nms_overlap": 0 <= settings.nms_overlap <= 1,
+            "architecture": _all_are(str, (settings.architecture, settings.licence)),
+        }
+        for name, is_sound in checks.items():
+            if not is_sound:
+                raise ValueError(f"its {name} cannot be right")
+        return settings
+
+
+def _all_are(kind: type, values: object) -> bool:
+    return isinstance(values, tuple) and {type(value) for value in values} == {kind}
 
 
 def check_size(size: tuple[int, int]) -> None:

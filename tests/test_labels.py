@@ -1,11 +1,8 @@
-"""Reading GWHD and YOLO labels, as people save them."""
+"""Reading tables and YOLO labels, as people save them."""
 
 import shutil
 
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 from support import detections
 
@@ -84,6 +81,59 @@ def test_bad_gwhd_tables_are_named(tmp_path, table, words):
         read_dataset(gwhd(tmp_path, table))
 
 
+SHEET = """Photo,Class,X min,Y min,X max,Y max
+a.jpg,wheat,10,20,40,60
+a.jpg,Weed,150,0,200,50
+b.jpg,weed,1.5,2,4.5,6
+c.jpg,,,,,
+"""
+
+
+def sheet(root, table):
+    photos = {f"July/{name}.JPG": None for name in "abcd"}
+    return write(root, {"My labels.csv": table, **photos})
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        SHEET,
+        "\ufeffsep=;\r\n" + SHEET.replace(",", ";").replace(".5", ",5").replace("\n", ";\r\n"),
+        SHEET.replace(",", "\t").replace("\na.jpg", "\nC:\\July\\a.JPG"),
+        "label_name,bbox_x,bbox_y,bbox_width,bbox_height,image_name,image_width,image_height\n"
+        "wheat,10,20,30,40,a.jpg,200,100\nweed,150,0,50,50,a.jpg,200,100\n"
+        "weed,1.5,2,3,4,b.jpg,200,100\n,,,,,c.jpg,200,100\n",
+    ],
+    ids=["clean", "decimal commas", "windows paths", "labelling tool"],
+)
+def test_a_spreadsheet_of_boxes(tmp_path, table):
+    dataset = read_dataset(sheet(tmp_path, table))
+    assert (boxes_of(dataset.train), dataset.unlabelled) == (BOXES, 1)
+    assert dataset.class_names == ("weed", "wheat")
+    assert [photo.class_id.tolist() for photo in dataset.train] == [[1, 0], [0], []]
+
+
+@pytest.mark.parametrize(
+    ("table", "words"),
+    [
+        ("image,x,y,width,height\na,1,2,3,4", "corner or its centre"),
+        (SHEET.replace("Weed", ""), "line 3.*no class"),
+        (SHEET.replace("150", '"1,050"'), "line 3.*thousands"),
+        (SHEET.replace(",60", ","), "line 2.*not a box"),
+        (SHEET.replace("wheat", "blé").encode("cp1252"), "UTF-8"),
+        (SHEET.encode("utf-16"), "UTF-8"),
+    ],
+)
+def test_bad_spreadsheets_are_named(tmp_path, table, words):
+    with pytest.raises(EdgedetError, match=rf"My labels\.csv.*{words}"):
+        read_dataset(sheet(tmp_path, table))
+
+
+def test_a_workbook_is_named(tmp_path):
+    with pytest.raises(EdgedetError, match=r"plots\.xlsx is a workbook.*CSV"):
+        read_dataset(write(tmp_path, {"plots.xlsx": b"PK", "a.jpg": None}))
+
+
 def test_a_table_for_a_few_of_many_photos_leaves_the_rest_out(tmp_path):
     write(gwhd(tmp_path, TABLE), {f"train/{number}.jpg": None for number in range(9)})
     dataset = read_dataset(tmp_path)
@@ -97,8 +147,11 @@ def test_a_table_for_a_few_of_many_photos_leaves_the_rest_out(tmp_path):
         "\ufeff" + LINE.replace("\n", " \r\n\r\n"),
         "0.0\t.125\t4e-1\t.15\t.4",
         "0 .05 .2 .2 .2 .1 .6",
+        "0;0,125;0,4;0,15;0,4;;\r\n;;;;\r\n",
+        "0,0.125,0.4,0.15,0.4,\n,,,,\n",
+        '"0 0.125 0.4 0.15 0.4",,\n',
     ],
-    ids=["clean", "windows", "tabs", "polygon"],
+    ids=["clean", "windows", "tabs", "polygon", "semicolons", "commas", "one cell"],
 )
 def test_yolo_lines(tmp_path, labels):
     dataset = read_dataset(yolo(tmp_path, labels))
@@ -134,7 +187,7 @@ def test_yolo_layouts(tmp_path, train, validation, description):
         ("2 .5 .5 .1 .1", "no class 2"),
         ("-1 .5 .5 .1 .1", "no class -1"),
         ("0 .5 .5 .1", "not a label"),
-        ("0 0,5 0,5 0,1 0,1", "points for decimals"),
+        ("0,0,5,0,5,0,1,0,1", "from 0 to 1"),
         ("wheat .5 .5 .1 .1", "class number"),
         ("0 .5 .5 -.05 .1", "from 0 to 1"),
     ],
@@ -159,20 +212,6 @@ def test_bad_yolo_lines_are_named(tmp_path, line, words):
 def test_bad_yolo_folders_are_named(tmp_path, files, words):
     with pytest.raises(EdgedetError, match=words):
         read_dataset(write(yolo(tmp_path, LINE), files))
-
-
-@given(st.integers(0, len(TABLE)), st.text('0159.,;-"[] \n\0eé', max_size=4), st.integers(0, 5))
-def test_a_garbled_file_gives_valid_boxes_or_a_message(tmp_path_factory, at, text, removed):
-    root = tmp_path_factory.mktemp("garbled")
-    gwhd(root / "gwhd", TABLE[:at] + text + TABLE[at + removed :])
-    yolo(root / "yolo", LINE[: at % 20] + text + LINE[at % 20 + removed :])
-    for folder in root.iterdir():
-        try:
-            xyxy = np.concatenate([photo.xyxy for photo in read_dataset(folder).train])
-        except EdgedetError as error:
-            assert str(folder) in str(error)
-        else:
-            assert ((xyxy[:, :2] >= 0) & (xyxy[:, :2] < xyxy[:, 2:]) & (xyxy[:, 2:] <= 200)).all()
 
 
 def test_labels_follow_the_exif_orientation(tmp_path):

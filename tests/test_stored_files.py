@@ -2,15 +2,20 @@
 
 import json
 import os
+import shutil
+import subprocess
+import sys
 import zipfile
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from networks import random_model
+from PIL import Image
 
 from edgedet import Detector, EdgedetError
 from edgedet import bundle as bundles
@@ -82,6 +87,61 @@ def test_an_oversized_bundle_is_refused_unread(tmp_path):
             archive.writestr(str(number), "")
     with pytest.raises(EdgedetError, match="over 64 files"):
         read_bundle(tmp_path / "many.edgedet")
+
+
+CAPPED = """
+import resource, sys
+import edgedet.models.weights
+pages = int(open("/proc/self/statm").read().split()[0])
+resource.setrlimit(resource.RLIMIT_AS, (4096 * pages + 2**28,) * 2)
+from edgedet import Detector, EdgedetError
+from edgedet.sources.images import as_bgr
+for name in sys.argv[1:]:
+    try:
+        {"png": as_bgr}.get(name[-3:], Detector)(name)
+    except EdgedetError as error:
+        print(error)
+"""
+
+
+@pytest.mark.slow
+def test_input_past_each_limit_is_refused_under_a_memory_cap(tmp_path):
+    with zipfile.ZipFile(tmp_path / "bomb.edgedet", "w", zipfile.ZIP_DEFLATED, True, 1) as archive:
+        with archive.open("model.onnx", "w") as member:
+            member.writelines([bytes(2**24)] * 65)
+    shutil.copy(tmp_path / "bomb.edgedet", tmp_path / "bomb.pt")
+    Image.new("1", (20_000, 20_000)).save(tmp_path / "bomb.png")
+    tensors, fields = weights_files.load_tensors(WEIGHTS)
+    fields["options"]["head_width"] = 20_000
+    weights_files.save_tensors(tmp_path / "bomb.safetensors", tensors, fields)
+    names = sorted(path.name for path in tmp_path.iterdir())
+    printed = subprocess.check_output(
+        [sys.executable, "-c", CAPPED, *names], cwd=tmp_path, text=True
+    )
+    causes = ["1 GiB", "too large", "1 GiB", "do not fit"]
+    for line, name, cause in zip(printed.splitlines(), names, causes, strict=True):
+        assert (line.startswith(name), cause in line) == (True, True), line
+
+
+@pytest.mark.parametrize("suffix", [".edgedet", ".onnx"])
+def test_a_graph_cannot_read_other_files(cli, tmp_path, suffix):
+    bundle = read_bundle(BUNDLE)
+    graph = onnx.load_from_string(bundle.members[bundles.GRAPH])
+    options = {"save_as_external_data": True, "location": "private"}
+    onnx.save(graph, tmp_path / "a.onnx", **options)
+    members = {**bundle.members, bundles.GRAPH: (tmp_path / "a.onnx").read_bytes()}
+    write_bundle(tmp_path / "a.edgedet", replace(bundle, members=members))
+    assert cli("export", f"a{suffix}").failed_with(f"a{suffix}", "another file")
+
+
+def test_a_bundles_extra_members_are_never_unpacked(gpu, jetson_bundle, tmp_path):
+    bundle = read_bundle(jetson_bundle())
+    extras = dict.fromkeys(["../escaped", "libedgedet_plugin.so", "model.engine"], b"foreign")
+    write_bundle(tmp_path / "a.edgedet", replace(bundle, members={**bundle.members, **extras}))
+    assert Detector(tmp_path / "a.edgedet").backend == "tensorrt"
+    written = [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert len(written) > 1
+    assert not any(path.read_bytes() == b"foreign" for path in written)
 
 
 def test_newer_formats_ask_for_an_upgrade(tmp_path, monkeypatch):

@@ -12,8 +12,9 @@ from edgedet.bench.power.meter import NoPowerError
 from edgedet.bench.session import Plan, Power, Run
 from edgedet.bench.statistics import summarise
 from edgedet.bench.timing import Turn
-from edgedet.bundle import read_bundle
+from edgedet.bundle import REMEDY, read_bundle
 from edgedet.data.dataset import Dataset
+from edgedet.files import refusing_damage
 from edgedet.metrics.evaluate import evaluate
 
 _ACCURACY = ("map50", "map50_95", "count_mae")
@@ -113,7 +114,8 @@ def _accuracy(run: Run, plan: Plan, dataset: Dataset | None) -> dict[str, Any]:
         if dataset
         else {}
     )
-    record = read_bundle(path).parity["pytorch"] or {}
+    with refusing_damage(path, REMEDY):
+        record = dict(read_bundle(path).parity["pytorch"] or {})
     recorded = record.get("reference_scores") or {}
     return {
         **{name: scores.get(name) for name in (*_ACCURACY, "count_bias", "images")},

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import onnx
+from google.protobuf.message import DecodeError
 
-from edgedet.bundle import GRAPH, RANGES, SOURCE_GRAPH, TUNING, Bundle, read_bundle
+from edgedet.bundle import GRAPH, RANGES, REMEDY, SOURCE_GRAPH, TUNING, Bundle, read_bundle
 from edgedet.errors import needs_extra
 from edgedet.export.foreign.ultralytics import import_onnx
 from edgedet.export.passes.compact import Gains, compact, expand
@@ -17,6 +18,7 @@ from edgedet.export.passes.fold_norms import fold_norms
 from edgedet.export.passes.quantize import Ranges
 from edgedet.export.passes.specialise import specialise
 from edgedet.export.report import ParityReport
+from edgedet.files import refusing_damage
 from edgedet.locate import ONNX_SUFFIX, RUN_WEIGHTS, is_bundle
 from edgedet.run_record import RECORD, read_record
 from edgedet.runtime.backends.onnx_runtime import OnnxRuntime
@@ -40,17 +42,8 @@ class Source:
 
 def open_source(path: Path) -> Source:
     if is_bundle(path):
-        bundle = read_bundle(path)
-        ranges = json.loads(bundle.members.get(RANGES, b"{}"))
-        graph, gains = expand(_unpack_graph(bundle))
-        return Source(
-            graph,
-            bundle.settings,
-            ranges={name: (low, high) for name, (low, high) in ranges.items()},
-            record=ParityReport.from_json(bundle.parity),
-            tuning=bundle.members.get(TUNING),
-            gains=gains,
-        )
+        with refusing_damage(path, REMEDY, DecodeError):
+            return _from_bundle(read_bundle(path))
     if path.suffix.lower() == ONNX_SUFFIX:
         return Source(*import_onnx(path))
     with needs_extra("train", f"Tracing {path}"):
@@ -63,6 +56,19 @@ def open_source(path: Path) -> Source:
         model.settings,
         pytorch=model,
         dataset=Path(read_record(path.parent)["data"]) if in_run else None,
+        gains=gains,
+    )
+
+
+def _from_bundle(bundle: Bundle) -> Source:
+    ranges = json.loads(bundle.members.get(RANGES, b"{}"))
+    graph, gains = expand(_unpack_graph(bundle))
+    return Source(
+        graph,
+        bundle.settings,
+        ranges={name: (float(low), float(high)) for name, (low, high) in ranges.items()},
+        record=ParityReport.from_json(bundle.parity),
+        tuning=bundle.members.get(TUNING),
         gains=gains,
     )
 

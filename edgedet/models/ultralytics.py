@@ -24,6 +24,8 @@ from edgedet.settings import SIZE_STEP, ULTRALYTICS_LICENCE, ModelSettings
 
 _INERT_PACKAGES = ("ultralytics.", "torch.nn.", "pathlib.", "argparse.", "types.", "numpy.")
 
+_MOST_BYTES = 2**30
+
 _SIZES = {16: "n", 32: "s", 64: "m"}
 """By the first conv's width."""
 
@@ -91,7 +93,7 @@ def load_checkpoint(path: Path) -> Model:
     checkpoint = _unpickle(path)
     try:
         return _convert(checkpoint)
-    except (AttributeError, KeyError, TypeError, ValueError, RuntimeError) as error:
+    except (AttributeError, LookupError, TypeError, ValueError, RuntimeError) as error:
         raise EdgedetError(
             f"{path} is not a YOLO11 or YOLO12 detector of size n, s or m, as Ultralytics' "
             f"training saves it ({error}). Export any other detector to ONNX, and give that."
@@ -101,6 +103,10 @@ def load_checkpoint(path: Path) -> Model:
 def _unpickle(path: Path) -> Any:
     try:
         with zipfile.ZipFile(path) as archive:  # PyTorch itself does not verify checksums
+            if sum(entry.file_size for entry in archive.infolist()) > _MOST_BYTES:
+                raise EdgedetError(
+                    f"{path} unpacks to over 1 GiB, which no YOLO checkpoint does. Copy it again."
+                )
             if archive.testzip():
                 raise zipfile.BadZipFile
         names = torch.serialization.get_unsafe_globals_in_checkpoint(path)

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from edgedet.errors import EdgedetError
-from edgedet.files import check_format_version, unreadable, write_atomically
+from edgedet.files import check_format_version, refusing_damage, unreadable, write_atomically
 from edgedet.models.network import DetectionNetwork, network_input
 from edgedet.models.registry import build
 from edgedet.settings import ModelSettings
@@ -44,15 +44,16 @@ def save_weights(path: Path, model: Model) -> None:
 
 def load_weights(path: Path) -> Model:
     tensors, fields = load_tensors(path)
-    try:
+    remedy = "Give a training run's folder or its weights.safetensors."
+    with refusing_damage(path, remedy, AssertionError, EdgedetError):
         settings = ModelSettings.from_json(fields["settings"])
-        network = build(settings.architecture, len(settings.class_names), fields["options"])
+        recipe = settings.architecture, len(settings.class_names), fields["options"]
+        with torch.device("meta"):  # a small file must not be able to ask for a huge network
+            shapes = {name: x.shape for name, x in build(*recipe).state_dict().items()}
+        if shapes != {name: tensor.shape for name, tensor in tensors.items()}:
+            raise ValueError("its tensors do not fit its network")
+        network = build(*recipe)
         network.load_state_dict(tensors)
-    except (KeyError, TypeError, ValueError, RuntimeError) as error:
-        raise EdgedetError(
-            f"{path} does not hold the weights of an edgedet model. "
-            "Give a training run's folder or its weights.safetensors."
-        ) from error
     return Model(network.eval(), fields["options"], settings)
 
 

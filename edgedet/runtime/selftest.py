@@ -9,8 +9,9 @@ from typing import Sequence
 import numpy as np
 from PIL import Image
 
-from edgedet.bundle import SELF_TEST_IMAGE, SELF_TEST_OUTPUT, Bundle
+from edgedet.bundle import REMEDY, SELF_TEST_IMAGE, SELF_TEST_OUTPUT, Bundle
 from edgedet.errors import EdgedetError
+from edgedet.files import refusing_damage
 from edgedet.runtime.decode import as_floats
 from edgedet.runtime.lane import Network
 from edgedet.runtime.letterbox import Letterbox
@@ -28,8 +29,8 @@ def make_self_test(
     network: Network, source: Network, precision: str, size: tuple[int, int], jpeg: bytes
 ) -> dict[str, bytes]:
     """The bundle members that `run_self_test` reads. `source` is the float network."""
-    outputs = []
-    for sample, exact in zip(_sample(network, size, jpeg), _sample(source, size, jpeg)):
+    outputs, pixels = [], _pixels(size, jpeg)
+    for sample, exact in zip(*(_sample(as_floats(each(pixels))) for each in (network, source))):
         rounding = _rms(sample - exact.clip(sample.min(), sample.max()))
         allowed = max(_ALLOWED_ERROR[precision] * _spread(sample), _ROUNDING_MARGIN * rounding)
         outputs.append(
@@ -39,14 +40,21 @@ def make_self_test(
 
 
 def run_self_test(network: Network, bundle: Bundle) -> None:
-    expected = json.loads(bundle.members[SELF_TEST_OUTPUT])
-    actual = _sample(network, bundle.settings.size, bundle.members[SELF_TEST_IMAGE])
-    excess = [
-        _rms(got - want["samples"]) / want["allowed_rms"] for want, got in zip(expected, actual)
-    ]
-    if len(actual) != len(expected) or not np.max(excess) <= 1:
+    with refusing_damage("The self-test", REMEDY, OSError):
+        expected = json.loads(bundle.members[SELF_TEST_OUTPUT])
+        wanted = [(np.array(x["samples"], float), float(x["allowed_rms"])) for x in expected]
+        pixels = _pixels(bundle.settings.size, bundle.members[SELF_TEST_IMAGE])
+    outputs = as_floats(network(pixels))
+    settings, actual = bundle.settings, _sample(outputs)
+    with refusing_damage("The manifest or the self-test", REMEDY):
+        widths = [len(settings.class_names), 4 * settings.box_bins] * len(settings.strides)
+        if [output.shape[-1] for output in outputs] != widths:
+            raise ValueError("the network has other outputs")
+        excess = [_rms(got - want) / allowed for (want, allowed), got in zip(wanted, actual)]
+        worst = np.max(excess)
+    if len(actual) != len(expected) or not worst <= 1:
         raise EdgedetError(
-            f"The self-test failed: the error here is {np.max(excess):.2g} times that allowed. "
+            f"The self-test failed: the error here is {worst:.2g} times that allowed. "
             "Upgrade the inference library, or export again, in a higher precision if there is one."
         )
 
@@ -67,11 +75,14 @@ def _spread(values: np.ndarray) -> float:
     return max(float(values.std()), _LEAST_SPREAD)
 
 
-def _sample(network: Network, size: tuple[int, int], jpeg: bytes) -> list[np.ndarray]:
-    outputs = network(Letterbox(size)(as_bgr(Image.open(io.BytesIO(jpeg), formats=["JPEG"]))))
+def _pixels(size: tuple[int, int], jpeg: bytes) -> np.ndarray:
+    return Letterbox(size)(as_bgr(Image.open(io.BytesIO(jpeg), formats=["JPEG"])))
+
+
+def _sample(outputs: Sequence[np.ndarray]) -> list[np.ndarray]:
     steps = np.arange(_SAMPLES_PER_OUTPUT, dtype=np.int64)
     # A large prime stride visits every channel and all parts of the map.
-    return [_in_order(x).take(steps * 1_000_003 % x.size) for x in as_floats(outputs)]
+    return [_in_order(x).take(steps * 1_000_003 % x.size) for x in outputs]
 
 
 def _in_order(output: np.ndarray) -> np.ndarray:

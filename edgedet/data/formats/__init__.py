@@ -1,28 +1,37 @@
-"""Label formats. Each module's `read` returns None for a path that is not in its format."""
+"""Label formats, a module each.
+
+A module's `read` returns None for a path that is not in its format. They are tried by `ORDER`.
+"""
 
 from __future__ import annotations
 
+import importlib
+import pkgutil
 from pathlib import Path
 
 from edgedet.data.dataset import Dataset
-from edgedet.data.formats import coco, gwhd, visdrone, yolo
 from edgedet.errors import EdgedetError
 
-_READERS = (gwhd.read, visdrone.read, coco.read, yolo.read)
+_WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 
 
 def find_dataset(path: Path) -> Dataset | None:
     """The labelled photos at `path`, or None when it holds no labels."""
     if not path.exists():
         raise EdgedetError(f"{path} does not exist. Give the folder that holds photos and labels.")
-    return next(filter(None, (read(path) for read in _READERS)), None)
+    names = (f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__))
+    formats = sorted(map(importlib.import_module, names), key=lambda module: module.ORDER)
+    return next(filter(None, (module.read(path) for module in formats)), None)
 
 
 def read_dataset(path: Path) -> Dataset:
     dataset = find_dataset(path)
-    if dataset is None:
-        raise EdgedetError(
-            f"{path} holds no labels. Give a GWHD folder (train.csv beside train/), a VisDrone "
-            "folder, a COCO .json, or a YOLO folder (images/ and labels/, with data.yaml)."
-        )
-    return dataset
+    if dataset is not None:
+        return dataset
+    for file in sorted(path.iterdir()) if path.is_dir() else [path]:
+        if file.suffix.lower() in _WORKBOOKS:
+            raise EdgedetError(f"{file} is a workbook. Save its sheet of labels as CSV UTF-8.")
+    raise EdgedetError(
+        f"{path} holds no labels. Give photos beside a CSV of image, xmin, ymin, xmax and ymax; "
+        "a YOLO folder (images/ and labels/, with data.yaml); a COCO .json; GWHD; or VisDrone."
+    )

@@ -11,11 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from edgedet.data.checks import check_box, check_stated_size, is_named
 from edgedet.data.dataset import Dataset, Photo
-from edgedet.data.formats.checks import check_box, check_stated_size, is_named
 from edgedet.errors import EdgedetError
 from edgedet.files import read_text
 from edgedet.sources.images import read_size
+
+ORDER = 2
 
 _SPLIT_LIST = "train_val_test_distribution_file.json"
 _NOT_BOXES = ("captions_", "person_keypoints_", "image_info_", "stuff_", "panoptic_")

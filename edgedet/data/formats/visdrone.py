@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from edgedet.boxes import share_inside
+from edgedet.data.cells import filled_lines, numbers_in
+from edgedet.data.checks import is_named
 from edgedet.data.dataset import Dataset, Photo
-from edgedet.data.formats.checks import is_named
 from edgedet.errors import EdgedetError
-from edgedet.files import read_text
 from edgedet.sources.images import list_images, read_size
+
+ORDER = 1
 
 CLASSES = "pedestrian people bicycle car van truck tricycle awning-tricycle bus motor"
 _IGNORED_REGION, _OTHERS = 0, 11
@@ -57,8 +59,7 @@ def _read_split(folder: Path) -> list[Photo]:
 
 
 def _read_photo(image: Path, file: Path) -> Photo:
-    lines = enumerate(read_text(file).splitlines(), 1)
-    rows = [_parse_line(line, f"{file}, line {n}") for n, line in lines if line.strip(" \t,;")]
+    rows = [_parse_line(line, where) for line, where in filled_lines(file)]
     table = np.array(rows).reshape(-1, 6)
     xyxy = np.hstack([table[:, :2], table[:, :2] + table[:, 2:4]])
     counts, category = table[:, 4] != 0, table[:, 5].astype(int)
@@ -78,11 +79,8 @@ def _read_photo(image: Path, file: Path) -> Photo:
 
 
 def _parse_line(line: str, where: str) -> list[float]:
-    try:
-        row = [float(cell.strip('"')) for cell in line.replace(",", " ").replace(";", " ").split()]
-    except ValueError:
-        row = []
-    if len(row) != 8 or not np.isfinite(row).all() or min(row[2:4]) < 0:
+    row = numbers_in(line)
+    if len(row) != 8 or min(row[2:4]) < 0:
         raise EdgedetError(
             f"{where}: '{line.strip()[:60]}' is not a VisDrone label. Write left, top, width, "
             "height, score, category, truncation and occlusion, with commas between them."

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from pathlib import Path
 from typing import Any, Iterable
 
 import yaml
 
+from edgedet.data.cells import filled_lines, numbers_in
 from edgedet.data.dataset import Dataset, Photo
 from edgedet.errors import EdgedetError
 from edgedet.files import read_text
 from edgedet.sources.images import list_images, read_size
+
+ORDER = 9  # last, since a text file beside a photo may be anything
 
 _DESCRIPTIONS = ("data.yaml", "data.yml", "dataset.yaml")
 _NAME_LISTS = ("classes.txt", "labels/classes.txt", "obj.names")
@@ -30,9 +32,8 @@ def read(path: Path) -> Dataset | None:
     validation: list[Path]
     paired = description.get("photos")  # as `edgedet predict` writes it
     if isinstance(paired, dict):
-        label_files = {
-            root / str(image): _first_file(root, [file]) for file, image in paired.items()
-        }
+        images = (root / _path_in(source, image) for image in paired.values())
+        label_files = {image: _first_file(root, [file]) for file, image in zip(paired, images)}
         train, validation = list(label_files), []
     else:
         if source and (description.get("train") or description.get("val")):
@@ -71,7 +72,7 @@ def _read_description(source: Path) -> dict[str, Any]:
     try:
         # The base loader keeps a class called "no" or "007" as text.
         description = yaml.load(read_text(source), yaml.BaseLoader)
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, RecursionError) as error:
         raise EdgedetError(f"{source} is not valid YAML. Correct this: {error}") from error
     if not isinstance(description, dict):
         raise EdgedetError(f"{source} is empty or damaged. It needs train, val and names entries.")
@@ -82,7 +83,8 @@ def _class_names(root: Path, source: Path | None, description: dict[str, Any]) -
     names = description.get("names")
     if not names:
         source = _first_file(root, _NAME_LISTS)
-        names = read_text(source).strip().splitlines() if source else []
+        lines = read_text(source).rstrip(" \t\n,;").strip().splitlines() if source else []
+        names = [line.rstrip(" \t,;") for line in lines]
     if isinstance(names, dict):
         names = [names.get(str(index)) for index in range(len(names))]
     if not isinstance(names, list) or not all(isinstance(name, str) and name for name in names):
@@ -95,12 +97,12 @@ def _class_names(root: Path, source: Path | None, description: dict[str, Any]) -
 def _listed(source: Path, description: dict[str, Any], split: str) -> list[Path]:
     """A split's images. `path` is often another machine's, and Roboflow adds a stray `../`."""
     entries = description.get(split) or []
-    root = source.parent / str(description.get("path", "")).replace("\\", "/")
+    root = source.parent / _path_in(source, description.get("path", ""))
     images = []
     for entry in entries if isinstance(entries, list) else [entries]:
         if entry in ("null", "~"):
             continue
-        entry = str(entry).replace("\\", "/")
+        entry = _path_in(source, entry)
         places = (root / entry, source.parent / entry.replace("../", "", 1), source.parent / entry)
         place = next((place for place in places if place.exists()), None)
         if place is None:
@@ -111,6 +113,12 @@ def _listed(source: Path, description: dict[str, Any], split: str) -> list[Path]
             lines = filter(None, map(str.strip, read_text(place).splitlines()))
             images += [place.parent / line.replace("\\", "/") for line in lines]
     return images
+
+
+def _path_in(source: Path | None, entry: object) -> str:
+    if not isinstance(entry, str) or "\0" in entry:
+        raise EdgedetError(f"{source} has something else where a path should be. Correct it.")
+    return entry.replace("\\", "/")
 
 
 def _split_by_folder(root: Path) -> tuple[list[Path], list[Path]]:
@@ -157,11 +165,10 @@ def _check_for_orphans(labelled: dict[Path, Path]) -> None:
 def _read_photo(image: Path, label_file: Path, names: tuple[str, ...]) -> Photo:
     width, height = read_size(image)
     boxes, class_ids = [], []
-    for number, line in enumerate(read_text(label_file).splitlines(), 1):
-        if line.strip():
-            class_id, xs, ys = _parse_line(line, names, f"{label_file}, line {number}")
-            boxes.append([min(xs) * width, min(ys) * height, max(xs) * width, max(ys) * height])
-            class_ids.append(class_id)
+    for line, where in filled_lines(label_file):
+        class_id, xs, ys = _parse_line(line, names, where)
+        boxes.append([min(xs) * width, min(ys) * height, max(xs) * width, max(ys) * height])
+        class_ids.append(class_id)
     return Photo.labelled(image, (width, height), boxes, class_ids)
 
 
@@ -169,14 +176,11 @@ def _parse_line(
     line: str, names: tuple[str, ...], where: str
 ) -> tuple[int, list[float], list[float]]:
     """The class and the outline's coordinates, from a box or a segmentation polygon."""
-    try:
-        class_id, *values = map(float, line.split())
-    except ValueError:
-        class_id, values = 0, []
-    if len(values) < 4 or len(values) % 2 or not all(map(math.isfinite, values)):
+    class_id, *values = numbers_in(line) or [0.0]
+    if len(values) < 4 or len(values) % 2:
         raise EdgedetError(
             f"{where}: '{line.strip()[:60]}' is not a label. Write a class number, then centre x, "
-            "centre y, width and height, with spaces between them and points for decimals."
+            "centre y, width and height, with spaces between them."
         )
     known = len(names) or _MOST_CLASSES
     if not class_id.is_integer() or not 0 <= class_id < known:

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
+from edgedet.bundle import reads_other_files
 from edgedet.data.rendered import render_field
 from edgedet.errors import EdgedetError
 from edgedet.export.foreign.heads import Headed, Layout, cut_at_last_convs, undecode
@@ -56,6 +57,8 @@ def import_onnx(path: Path) -> tuple[onnx.ModelProto, ModelSettings]:
 
 def _convert(model: onnx.ModelProto) -> tuple[onnx.ModelProto, ModelSettings]:
     metadata = {entry.key: entry.value for entry in model.metadata_props}
+    if reads_other_files(model.SerializeToString()):
+        raise ValueError("it keeps weights in another file")
     _check_kind(model, metadata)
     names = ast.literal_eval(metadata["names"])
     class_names = tuple(str(names[index]) for index in range(len(names)))
