@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Iterator, Union
+from typing import Any, Iterator, NamedTuple, Union
 
 import cv2
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from edgedet.errors import EdgedetError
 from edgedet.files import unreadable
@@ -20,6 +20,7 @@ IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".mpo", ".png", ".bmp", ".tif", ".t
 # Pillow would otherwise hand some formats, such as EPS, to outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
 _ORIENTATION_TAG = 0x0112
+_XMP_TAG = 0x02BC
 _TO_BGR = {
     (1, "bgr"): cv2.COLOR_GRAY2BGR,
     (1, "rgb"): cv2.COLOR_GRAY2BGR,
@@ -27,6 +28,14 @@ _TO_BGR = {
     (4, "bgr"): cv2.COLOR_BGRA2BGR,
     (4, "rgb"): cv2.COLOR_RGBA2BGR,
 }
+
+
+class Tags(NamedTuple):
+    size: tuple[int, int]
+    """Upright, width first."""
+    exif: dict[int, Any]
+    gps: dict[int, Any]
+    xmp: str
 
 
 def list_images(folder: Path, *, recursive: bool = True) -> list[Path]:
@@ -58,9 +67,22 @@ def read_image(path: Path) -> np.ndarray:
 def read_size(path: Path) -> tuple[int, int]:
     """The upright width and height, from the header alone."""
     with _naming_faults(path), Image.open(path, formats=_FORMATS) as image:
-        # Pillow's TIFF reader reports the upright size itself.
-        on_its_side = image.format != "TIFF" and _orientation(image) in (5, 6, 7, 8)
-        return (image.height, image.width) if on_its_side else image.size
+        return _upright_size(image)
+
+
+def read_tags(path: Path) -> Tags:
+    with _naming_faults(path), Image.open(path, formats=_FORMATS) as image:
+        exif = image.getexif()
+        # Where XMP is kept depends on the format and on Pillow's version.
+        packets = [content for name, content in getattr(image, "applist", []) if name == "APP1"]
+        packets += [image.info.get("xmp"), image.info.get("XML:com.adobe.xmp"), exif.get(_XMP_TAG)]
+        texts = (text.decode("latin-1") if isinstance(text, bytes) else text for text in packets)
+        return Tags(
+            _upright_size(image),
+            {**exif, **exif.get_ifd(ExifTags.IFD.Exif)},
+            dict(exif.get_ifd(ExifTags.IFD.GPSInfo)),
+            next((text for text in texts if isinstance(text, str) and "<rdf:" in text), ""),
+        )
 
 
 def encode_jpeg(image: np.ndarray) -> bytes:
@@ -98,6 +120,12 @@ def _from_array(frame: np.ndarray, color: str) -> np.ndarray:
 
 def _orientation(image: Image.Image) -> int:
     return image.getexif().get(_ORIENTATION_TAG, 1)
+
+
+def _upright_size(image: Image.Image) -> tuple[int, int]:
+    # Pillow's TIFF reader reports the upright size itself.
+    on_its_side = image.format != "TIFF" and _orientation(image) in (5, 6, 7, 8)
+    return (image.height, image.width) if on_its_side else image.size
 
 
 def _from_pil(image: Image.Image) -> np.ndarray:

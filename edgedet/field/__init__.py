@@ -1,0 +1,1 @@
+"""Work in the field: tracks, positions and surveys."""

@@ -1,0 +1,1 @@
+"""Poses from what DJI drones record: photo tags and video subtitles."""
