@@ -89,6 +89,23 @@ def test_a_large_photo_is_seen_at_the_trained_scale(detector):
 
 
 @pytest.mark.parametrize(
+    ("zoom", "extent", "options"),
+    [
+        (0.25, (3000, 2200), {"object_size": 19}),
+        (0.25, (3000, 2200), {"object_size": 0.038, "ground_resolution": 0.002}),
+        (4, (320, 256), {"object_size": 300}),
+    ],
+    ids=["from high up", "in metres", "from close by"],
+)
+def test_a_stated_object_size_restores_the_trained_scale(detector, zoom, extent, options):
+    image, xyxy = render_field(2, extent)
+    image, truth = cv2.resize(image, None, fx=zoom, fy=zoom), [photo(xyxy * zoom)]
+    stated = score(truth, [Detector("edgedet-n.wheat", **options)(image)], 0)
+    assert stated.map50 > 0.9
+    assert stated.map50_95 > score(truth, [detector(image)], 0).map50_95
+
+
+@pytest.mark.parametrize(
     ("frame", "words"),
     [
         (None, "None"),
@@ -116,6 +133,10 @@ def test_a_bad_frame_is_an_error(detector, frame, words):
         ("edgedet-n.wheat", {"classes": []}, "empty"),
         ("edgedet-n.wheat", {"device": "cuda"}, "for the cpu target"),
         ("edgedet-n.wheat", {"threads": 0}, "1 or more"),
+        ("edgedet-n.wheat", {"object_size": float("nan")}, "above 0"),
+        ("edgedet-n.wheat", {"object_size": 0.08}, "in metres with the ground resolution"),
+        ("edgedet-n.wheat", {"ground_resolution": 0.01}, "object size too"),
+        ("edgedet-n.wheat", {"object_size": 20, "tile": False}, "no effect"),
     ],
 )
 def test_bad_arguments_name_the_remedy(model, options, words):

@@ -36,6 +36,12 @@ def command(
     confidence: Optional[float] = typer.Option(None, help="Default: the model's own."),
     classes: Optional[List[str]] = typer.Option(None, help="Report only these classes."),
     tile: Optional[bool] = TILE,
+    object_size: Optional[float] = typer.Option(
+        None, help="The objects' typical side in pixels. Default: as in the training photos."
+    ),
+    ground_resolution: Optional[float] = typer.Option(
+        None, help="Metres a pixel. With it, --object-size is in metres."
+    ),
     device: Optional[str] = DEVICE,
     max_detections: Optional[int] = typer.Option(None, help="A cap for each image. Default: none."),
     draw: bool = typer.Option(True, help="Write the drawn images."),
@@ -53,6 +59,8 @@ def command(
         confidence=confidence,
         classes=classes or None,
         tile=tile,
+        object_size=object_size,
+        ground_resolution=ground_resolution,
         device=device,
         max_detections=max_detections,
     )

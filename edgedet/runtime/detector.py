@@ -17,6 +17,7 @@ from edgedet.runtime.backends import Backend, open_backend
 from edgedet.runtime.detections import Detections
 from edgedet.runtime.lane import StageSeconds
 from edgedet.runtime.pipeline import Pipeline
+from edgedet.runtime.tiling import scale_for
 from edgedet.sources.images import Frame, as_bgr
 
 
@@ -32,6 +33,9 @@ class Detector:
         confidence: The least confidence to report. Default: the model's own.
         classes: The names of the classes to report. Default: all.
         tile: Whether to cut frames into tiles. Default: those too large to shrink.
+        object_size: The objects' typical side in frame pixels, if frames show them larger or
+            smaller than the training photos did. Frames are tiled or shrunk to suit.
+        ground_resolution: Metres a frame pixel. With it, `object_size` is in metres.
         device: "cpu"; for a Jetson "cuda", "dla0" or "dla1"; for Coral "tpu" (all of them) or
             some, as in "usb:0,pci:0". Default: the bundle's accelerator, except at a desk.
         threads: CPU threads for the network. Default: one for each core.
@@ -45,6 +49,8 @@ class Detector:
         confidence: float | None = None,
         classes: Iterable[str] | None = None,
         tile: bool | None = None,
+        object_size: float | None = None,
+        ground_resolution: float | None = None,
         device: str | None = None,
         threads: int | None = None,
         max_detections: int | None = None,
@@ -54,6 +60,11 @@ class Detector:
         for name, count in (("threads", threads), ("max_detections", max_detections)):
             if count is not None and count < 1:
                 raise EdgedetError(f"{name} is {count}. Give 1 or more, or leave it out.")
+        scale = scale_for(object_size, ground_resolution)
+        if scale and tile is False:
+            raise EdgedetError(
+                "An object size has no effect when tiling is off. Leave one of the two out."
+            )
         bundle = open_bundle(model)
         self.settings = bundle.settings
         self.class_names = bundle.settings.class_names
@@ -71,6 +82,7 @@ class Detector:
             self.settings,
             confidence=self.confidence,
             tile=tile,
+            scale=scale,
             backend=self.backend,
         )
         # Also runs at exit, while CUDA is still up.

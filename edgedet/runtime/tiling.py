@@ -6,17 +6,24 @@ import itertools
 import math
 from typing import Callable, NamedTuple, Sequence
 
+import cv2
 import numpy as np
 
 from edgedet.boxes import iou, overlapping_pairs
+from edgedet.errors import EdgedetError
 from edgedet.runtime.decode import Candidates
-from edgedet.runtime.letterbox import fitting_scale
+from edgedet.runtime.letterbox import FILL, fitting_scale
+from edgedet.settings import LARGEST_SIZE
 
 _OVERLAP = 0.25
 # Shares of a tile's side: two tiles never place one object in quite the same spot.
 _OWNERSHIP_SLACK = 0.02
 _EDGE_SLACK = 0.01
 _SAME_OBJECT_IOU = 0.5
+# Network pixels. Training shows the smallest tenth of the objects at 23, and the median near this.
+_TYPICAL_OBJECT_SIDE = 38
+_LEAST_OBJECT_PIXELS = 4
+_STATED_SCALE_SLACK = 1.25
 
 
 class _Span(NamedTuple):
@@ -31,6 +38,50 @@ class _Span(NamedTuple):
 def needs_tiles(frame_size: tuple[int, int], size: tuple[int, int], scale: float | None) -> bool:
     """Whether fitting the frame whole would show objects at under half their trained size."""
     return scale is not None and fitting_scale(frame_size, size) < scale / 2
+
+
+def scale_for(object_size: float | None, ground_resolution: float | None) -> float | None:
+    """The scale that shows objects of this size as training did; None if no size is stated."""
+    for name, value in (("object size", object_size), ("ground resolution", ground_resolution)):
+        if value is not None and not 0 < value < math.inf:
+            raise EdgedetError(f"The {name} is {value}. Give a number above 0.")
+    if object_size is None:
+        if ground_resolution is not None:
+            raise EdgedetError(
+                "A ground resolution does not say how large the objects look. "
+                "Give the object size too, in metres."
+            )
+        return None
+    pixels = object_size / (ground_resolution or 1)
+    if pixels < _LEAST_OBJECT_PIXELS:
+        raise EdgedetError(
+            f"The objects would be {pixels:.2g} pixels across, too few to detect. Give the object "
+            "size in pixels, or in metres with the ground resolution in metres a pixel."
+        )
+    return _TYPICAL_OBJECT_SIDE / pixels
+
+
+def fits_at(frame_size: tuple[int, int], size: tuple[int, int], scale: float) -> bool:
+    """Whether fitting the frame whole comes close to a scale that the user has asked for."""
+    return 1 / _STATED_SCALE_SLACK <= fitting_scale(frame_size, size) / scale <= _STATED_SCALE_SLACK
+
+
+def detect_with_margin(
+    frame: np.ndarray,
+    tile_size: tuple[int, int],
+    detect: Callable[[Sequence[np.ndarray]], list[Candidates]],
+) -> Candidates:
+    """For a frame smaller than a tile, which would otherwise be enlarged to fill the input."""
+    height, width = frame.shape[:2]
+    # Shrunk first, or huge objects would call for a huge margin.
+    shrink = min(1.0, LARGEST_SIZE / max(tile_size))
+    size = max(1, round(width * shrink)), max(1, round(height * shrink))
+    padded = np.full((*(math.ceil(side * shrink) for side in tile_size[::-1]), 3), FILL, np.uint8)
+    padded[: size[1], : size[0]] = cv2.resize(frame, size, interpolation=cv2.INTER_AREA)
+    (found,) = detect([padded])
+    limit = np.array([width, height] * 2, np.float32)
+    xyxy = np.minimum(found.xyxy * (limit / np.array(size * 2, np.float32)), limit)
+    return found._replace(xyxy=xyxy).take((xyxy[:, 2:] > xyxy[:, :2]).all(1))
 
 
 def detect_in_tiles(
