@@ -72,7 +72,7 @@ def test_positions_agree_with_opencv_and_pyproj(latitude, longitude, yaw, pitch,
     places = camera.locate(pixels, SIZE)
     assert np.abs(places[:, 0]).max() <= 180
     np.testing.assert_allclose(metres_from(places, (longitude, latitude)), ground, atol=0.002)
-    np.testing.assert_allclose(camera.pixels(ground, SIZE), pixels, atol=1e-3)
+    np.testing.assert_allclose(camera.project(places, SIZE), pixels, atol=1e-3)
 
 
 def test_the_sky_and_the_far_distance_have_no_position():

@@ -19,6 +19,7 @@ from edgedet.cli import (
     parity,
     predict,
     render,
+    survey,
     train,
 )
 from edgedet.errors import EdgedetError
@@ -38,6 +39,7 @@ app.command("predict", cls=predict.Command)(predict.command)
 app.command("eval")(evaluate.command)
 app.command("bench")(bench.command)
 app.command("explain")(explain.command)
+app.command("survey", cls=predict.Command)(survey.command)
 app.command("doctor")(doctor.command)
 app.command("board-test")(board_test.command)
 app.command("render")(render.command)

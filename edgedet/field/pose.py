@@ -94,9 +94,10 @@ class Pose:
         steep = down >= np.linalg.norm(sight, axis=1) * math.sin(math.radians(LEAST_DEPRESSION))
         return np.column_stack([east, north]) * self.height / np.where(steep, down, np.nan)[:, None]
 
-    def pixels(self, offsets: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-        """The reverse of `offsets`, for ground that the frame shows."""
-        east, north = np.asarray(offsets, float).reshape(-1, 2).T
+    def project(self, places: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+        """The reverse of `locate`, for places that the frame shows."""
+        degrees = wrapped(np.reshape(places, (-1, 2)) - (self.longitude, self.latitude))
+        east, north = (degrees * metres_per_degree(self.latitude)).T
         sight = np.column_stack([north, east, np.full_like(east, self.height)]) @ self._rotation()
         ideal = sight[:, 1:] / sight[:, :1]
         seen = ideal * self._swelling(np.linalg.norm(ideal, axis=1))[:, None]

@@ -64,6 +64,13 @@ def read_image(path: Path) -> np.ndarray:
         return _from_pil(image)
 
 
+def read_preview(path: Path, side: int) -> np.ndarray:
+    """Shrunk to fit `side`, which for a JPEG is several times quicker than reading it whole."""
+    with _naming_faults(path), Image.open(path, formats=_FORMATS) as image:
+        image.thumbnail((side, side), reducing_gap=1)
+        return _from_pil(image)
+
+
 def read_size(path: Path) -> tuple[int, int]:
     """The upright width and height, from the header alone."""
     with _naming_faults(path), Image.open(path, formats=_FORMATS) as image:

@@ -29,13 +29,14 @@ _ROLL_BY_ORIENTATION = {0: 0, 1: 0, 3: 180, 6: -90, 8: 90}
 def photo_pose(path: str | os.PathLike[str], **given: float | None) -> Pose:
     """The pose of a photo. Keywords, named as in `Pose`, replace what its tags say or lack."""
     tags = read_tags(Path(path))
-    pose = pose_in(tags, Path(path), given)
+    remedy = "Use the photo as the drone wrote it, since editors drop tags, or state: {}."
+    pose = pose_in(tags, Path(path), given, remedy)
     if editor_of(tags):
         log.warning("%s was saved again by %s. %s", path, editor_of(tags), EDITING_RISK)
     return pose
 
 
-def pose_in(tags: Tags, path: Path, given: Mapping[str, float | None]) -> Pose:
+def pose_in(tags: Tags, path: Path, given: Mapping[str, float | None], remedy: str) -> Pose:
     turn = _ROLL_BY_ORIENTATION.get(tags.exif.get(Base.Orientation, 1))
     if turn is None:
         raise EdgedetError(f"{path} has been mirrored. Use the photo as the drone wrote it.")
@@ -49,7 +50,6 @@ def pose_in(tags: Tags, path: Path, given: Mapping[str, float | None]) -> Pose:
         "pitch": number(dji.get("GimbalPitchDegree")),
         "roll": ((number(dji.get("GimbalRollDegree")) or 0) + turn) % 360,
     }
-    remedy = "Use the photo as the drone wrote it, since editors drop tags, or state: {}."
     return complete_pose(str(path), recorded, given, remedy)
 
 

@@ -1,0 +1,1 @@
+"""Counts, densities and maps from a flight's photos or an orthomosaic."""
