@@ -1,6 +1,10 @@
 """Poses, and DJI's photo tags and subtitles."""
 
 import contextlib
+import json
+import runpy
+import sys
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -273,3 +277,19 @@ def test_real_subtitles_with_a_stated_lens(shared):
     np.testing.assert_allclose(
         centre, [reach * np.array([np.sin(bearing), np.cos(bearing)])], atol=0.01
     )
+
+
+def test_the_geotagging_example(tmp_path, field, monkeypatch, capsys):
+    image, heads = field
+    good = write_photo(tmp_path / "a.jpg", image, RelativeAltitude=5.12, GimbalYawDegree=90)
+    bare = write_photo(tmp_path / "b.jpg", image, None)
+    monkeypatch.setattr(sys, "argv", ["", "edgedet-n.wheat", str(bare), str(good)])
+    with pytest.raises(SystemExit) as exit_:
+        runpy.run_path(str(Path(__file__).parent.parent / "examples/geotag.py"))
+    out, err = capsys.readouterr()
+    assert exit_.value.code
+    assert "b.jpg has no GPS position" in err
+    found = metres_from([json.loads(line)["longitude_latitude"] for line in out.splitlines()])
+    truth = (512 - (heads[:, :2] + heads[:, 2:]) / 2)[:, ::-1] / 100
+    assert len(found) == pytest.approx(len(truth), abs=2)
+    assert np.median(np.linalg.norm(found[:, None] - truth, axis=2).min(1)) < 0.05

@@ -164,13 +164,22 @@ def test_the_density_map_shows_each_cells_own_objects(quick_survey, tmp_path):
         np.testing.assert_allclose(density.read(1, masked=True).filled(np.nan), expected, rtol=1e-3)
 
 
-def test_a_stated_size_reads_large_objects_coarsely(quick_survey, tmp_path):
-    spots = np.array([(300, 300), (1000, 1200), (2300, 500)])
-    run = quick_survey(
-        write_mosaic(tmp_path / "a.tif", spotted((2600, 1500), spots, 240)), "--object-size", 2.4
+@pytest.mark.parametrize(
+    ("scale", "options"), [(1, ["--object-size", 2.4]), (0.16, ["--tile"]), (0.16, [])]
+)
+def test_large_objects_are_read_coarsely(quick_survey, tmp_path, monkeypatch, scale, options):
+    spots, widths = np.array([(300, 300), (1000, 1200), (2300, 500)]), []
+    path = write_mosaic(tmp_path / "a.tif", spotted((2600, 1500), spots, 240))
+    quick_survey.settings = settings(size=(256, 256), scale=scale)
+    detect = Detector.__call__
+    monkeypatch.setattr(
+        Detector,
+        "__call__",
+        lambda self, image: widths.append(len(image[0])) or detect(self, image),
     )
-    assert_each_found_once(middles(run), spots, 7)
+    assert_each_found_once(middles(quick_survey(path, *options)), spots, 11)
     assert quick_survey.tiles <= 4
+    assert max(widths) < 900
 
 
 def test_a_model_without_a_scale_is_tiled_over_a_large_mosaic(quick_survey, field_tif):

@@ -9,6 +9,7 @@ import surveys
 from flights import at, metres_from, write_photo
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL.ExifTags import Base
 from shapely import affinity
 from support import settings
 from surveys import (
@@ -142,6 +143,13 @@ def test_an_object_size_in_metres_suits_each_photos_height(quick_survey, tmp_pat
     assert (
         "too coarse" in quick_survey("flight", "--object-size", 0.15).json["skipped"][0]["reason"]
     )
+
+
+def test_flights_of_different_days_are_remarked_on(quick_survey, tmp_path):
+    for number, moment in enumerate(["06:01 09:00:00", "06:01 17:00:00", "07:15 09:00:00"]):
+        exif = {Base.DateTimeOriginal: f"2026:{moment}"}
+        write_photo(tmp_path / f"season/{number}.jpg", spotted((64, 48), []), exif=exif)
+        assert ("2 days, 2026-06-01 to 2026-07-15" in quick_survey("season").err) == (number == 2)
 
 
 def test_shrinking_for_a_model_without_a_scale_is_remarked_on(quick_survey, flight):

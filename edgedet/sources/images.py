@@ -59,9 +59,10 @@ def images_at(source: Path) -> list[Path]:
     return paths
 
 
-def read_image(path: Path) -> np.ndarray:
+def read_image(path: Path, window: tuple[int, int, int, int] | None = None) -> np.ndarray:
+    """All of it, or only a window: left, top, right and bottom in the upright image."""
     with _naming_faults(path), Image.open(path, formats=_FORMATS) as image:
-        return _from_pil(image)
+        return _from_pil(image, window)
 
 
 def read_preview(path: Path, side: int) -> np.ndarray:
@@ -135,11 +136,14 @@ def _upright_size(image: Image.Image) -> tuple[int, int]:
     return (image.height, image.width) if on_its_side else image.size
 
 
-def _from_pil(image: Image.Image) -> np.ndarray:
+def _from_pil(image: Image.Image, window: tuple[int, int, int, int] | None = None) -> np.ndarray:
     image.load()
+    is_png = image.format == "PNG"  # which a turned or cropped copy forgets
     if _orientation(image) != 1:
         image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PNG"):
+    if window:
+        image = image.crop(window)
+    if image.mode.startswith("I;16") or (image.mode == "I" and is_png):
         return _from_array((np.asarray(image) >> 8).astype(np.uint8), "bgr")
     if image.mode in ("I", "F"):
         raise ValueError("32-bit pixels have no fixed range")

@@ -2,6 +2,7 @@
 
 import sys
 
+import edgedet  # noqa: F401 - before ONNX Runtime, to turn its telemetry off
 from standins.cuda_python import CudaRuntime
 from standins.gpu import Gpu
 from standins.pycuda import PyCudaDriver

@@ -23,14 +23,16 @@ from edgedet.field.survey.geotiff import (
 )
 from edgedet.field.survey.ground import WGS84, Ground, areas_only, on_earth, projection
 from edgedet.field.survey.request import Request
-from edgedet.field.survey.views import Look, Sighting, View, centres, tile_size
+from edgedet.field.survey.views import Look, Sighting, View, centres, object_pixels_at, tile_size
 from edgedet.field.survey.windows import Windows
+from edgedet.runtime.letterbox import fitting_scale
 from edgedet.runtime.tiling import needs_tiles, scale_for
 from edgedet.settings import ModelSettings
 
 # A few windows are in memory at once, each at up to ten bytes a pixel while it is read.
 _WINDOW_PIXELS = 12_000_000
-_LEAST_OBJECT_SIDE = 76
+_FINEST_READ = 0.5
+"""Network pixels for each pixel read, where the mosaic is finer than that."""
 
 
 class _Placement(NamedTuple):
@@ -58,16 +60,20 @@ def survey_mosaic(request: Request, settings: ModelSettings, look: Look) -> Find
         ground.place(shapely.transform(frame, placement.degrees)).area / frame.area
     )
 
-    object_pixels, shrink = None, 1
-    if request.object_size:
-        scale_for(request.object_size, resolution)
-        shrink = max(1, int(request.object_size / resolution / _LEAST_OBJECT_SIDE))
-        object_pixels = round(request.object_size / resolution / shrink, 2)
+    stated_scale = request.object_size and scale_for(request.object_size, resolution)
+    scale = stated_scale or settings.scale or 1
     tiled = request.tile
     if tiled is None:
-        tiled = bool(object_pixels) or needs_tiles(size, settings.size, settings.scale or 1)
+        tiled = bool(stated_scale) or needs_tiles(size, settings.size, scale)
     if request.tile is False and frame.area > 4 * _WINDOW_PIXELS:
         raise EdgedetError(f"{path} is too large to be seen whole. Leave --no-tile out.")
+    if not tiled:
+        scale = max(scale, fitting_scale(size, settings.size))
+    # Pixels that the detector would only shrink away are never held in memory.
+    shrink = max(1, int(_FINEST_READ / scale))
+    object_pixels = None
+    if tiled and (stated_scale or shrink > 1):
+        object_pixels = round(object_pixels_at(scale * shrink), 2)
     tile = tile_size(settings, object_pixels) * shrink if tiled else np.array(size)
     windows = Windows(size, tile, _WINDOW_PIXELS * shrink**2, in_strips=in_strips)
     whole = MosaicView(path.absolute(), (0, 0, *size), tiled, object_pixels, shrink, sidecars)

@@ -10,6 +10,7 @@ from typing import Sequence
 
 import numpy as np
 import shapely
+from PIL.ExifTags import Base
 
 from edgedet.errors import EdgedetError
 from edgedet.field.dji.photos import EDITING_RISK, editor_of, is_colour, pose_in
@@ -48,6 +49,7 @@ class _Photo:
     """Like the outline, in degrees."""
     resolution: float
     editor: str
+    day: str
 
 
 def survey_photos(
@@ -145,7 +147,8 @@ def _read_photo(path: Path, request: Request) -> _Photo:
                 f"{request.object_size:g} m. Fly lower, or check --object-size."
             ) from error
     centre = pose.locate(middle, tags.size)[0]
-    return _Photo(path, tags.size, pose, outline, centre, resolution, editor_of(tags))
+    day = str(tags.exif.get(Base.DateTimeOriginal, ""))[:10].replace(":", "-")
+    return _Photo(path, tags.size, pose, outline, centre, resolution, editor_of(tags), day)
 
 
 def _object_pixels(object_size: float, resolution: float) -> float:
@@ -174,6 +177,12 @@ def _notes(photos: Sequence[_Photo], request: Request, settings: ModelSettings) 
         edited = sum(bool(photo.editor) for photo in photos)
         notes.append(
             f"{edited} of the photos were saved again by {', '.join(editors)}. {EDITING_RISK}"
+        )
+    days = sorted({photo.day for photo in photos} - {""})
+    if len(days) > 1:
+        notes.append(
+            f"The photos are from {len(days)} days, {days[0]} to {days[-1]}, and ground that "
+            "several days saw is counted on one of them. To compare days, survey each by itself."
         )
     finest, *_, coarsest = sorted([*photos, photos[0]], key=lambda photo: photo.resolution)
     if coarsest.resolution > 2 * finest.resolution:

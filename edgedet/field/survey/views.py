@@ -42,8 +42,7 @@ class View:
         return [self.path]
 
     def read(self) -> Pixels:
-        left, top, right, bottom = self.window
-        return Pixels(read_image(self.path)[top:bottom, left:right], shapely.box(*self.window))
+        return Pixels(read_image(self.path, self.window), shapely.box(*self.window))
 
 
 class Sighting(NamedTuple):
@@ -112,6 +111,11 @@ def tile_size(settings: ModelSettings, object_pixels: float | None) -> np.ndarra
     """Width and height, in the pixels that the detector is given."""
     scale = scale_for(object_pixels, None) or settings.scale or 1
     return np.round(np.divide(settings.size, scale)).astype(int)
+
+
+def object_pixels_at(scale: float) -> float:
+    """The object size to state so that the detector works at this scale."""
+    return 100 * (scale_for(100, None) or 1) / scale
 
 
 def window_around(bounds: np.ndarray, least: np.ndarray, size: tuple[int, int]) -> Window:
