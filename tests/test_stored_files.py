@@ -91,7 +91,7 @@ def test_an_oversized_bundle_is_refused_unread(tmp_path):
 
 CAPPED = """
 import resource, sys
-import edgedet.models.weights
+import edgedet.export.exporter, edgedet.models.tracing
 pages = int(open("/proc/self/statm").read().split()[0])
 resource.setrlimit(resource.RLIMIT_AS, (4096 * pages + 2**28,) * 2)
 from edgedet import Detector, EdgedetError
@@ -106,9 +106,9 @@ for name in sys.argv[1:]:
 
 @pytest.mark.slow
 def test_input_past_each_limit_is_refused_under_a_memory_cap(tmp_path):
-    with zipfile.ZipFile(tmp_path / "bomb.edgedet", "w", zipfile.ZIP_DEFLATED, True, 1) as archive:
-        with archive.open("model.onnx", "w") as member:
-            member.writelines([bytes(2**24)] * 65)
+    archive = zipfile.ZipFile(tmp_path / "bomb.edgedet", "w", zipfile.ZIP_DEFLATED, compresslevel=1)
+    with archive, archive.open("model.onnx", "w") as member:
+        member.writelines([bytes(2**24)] * 65)
     shutil.copy(tmp_path / "bomb.edgedet", tmp_path / "bomb.pt")
     Image.new("1", (20_000, 20_000)).save(tmp_path / "bomb.png")
     tensors, fields = weights_files.load_tensors(WEIGHTS)

@@ -135,6 +135,14 @@ def test_fine_tuning_keeps_what_was_learnt_and_adds_classes(name, own_fields):
     np.testing.assert_allclose(after[1], before[1], atol=1e-4)
 
 
+def test_a_narrower_network_keeps_the_first_channels(fields):
+    request = Request("edgedet-n.wheat", changes=["head_width=16"])
+    narrow = prepare(request, read_dataset(fields)).model.network.state_dict()
+    wide = load_weights(locate(request.model, trainable=True)).network.state_dict()
+    assert narrow["blends.0.conv.weight"].equal(wide["blends.0.conv.weight"][:16, :16])
+    assert narrow["class_outputs.0.weight"].equal(wide["class_outputs.0.weight"][:, :16])
+
+
 def test_fine_tuning_to_new_classes(cli, squares):
     assert cli(*training(squares, "--epochs", 30, model="edgedet-n.wheat")).code == 0
     assert cli("eval", "run", "--data", squares, "--json").json["map50"] > 0.9

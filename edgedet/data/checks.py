@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from pathlib import Path
 from typing import Sequence
@@ -34,7 +35,8 @@ def check_stated_size(
 def check_box(xyxy: Sequence[float], size: tuple[int, int], where: str) -> None:
     left, top, right, bottom = xyxy
     inside = left < size[0] and top < size[1] and right > 0 and bottom > 0
-    if not (inside and left <= right and top <= bottom) or max(right, bottom) <= 1:
+    ordered = -math.inf < left <= right < math.inf and -math.inf < top <= bottom < math.inf
+    if not (inside and ordered) or max(right, bottom) <= 1:
         raise EdgedetError(
             f"{where}: the box from ({left:g}, {top:g}) to ({right:g}, {bottom:g}) is not a "
             f"box in pixels of a {size[0]}x{size[1]} photo. Correct it."

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Sequence
+from typing import Any, Mapping, Sequence
 
 import numpy as np
 
@@ -50,6 +50,14 @@ class Comparison:
     reference_scores: dict[str, float] | None = None
     scores: dict[str, float] | None = None
     """None without useful labels."""
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> Comparison:
+        comparison = cls(**fields)
+        # Using every field now finds a damaged one while its file can still be named.
+        comparison.summary()
+        comparison.faults("int8", Tolerance())
+        return comparison
 
     @property
     def map_points_lost(self) -> float | None:

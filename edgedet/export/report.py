@@ -46,11 +46,11 @@ class ParityReport:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> ParityReport:
         return cls(
-            pytorch=fields["pytorch"] and Comparison(**fields["pytorch"]),
-            own=Comparison(**fields["own"]),
-            records={scheme: Comparison(**found) for scheme, found in fields["records"].items()},
-            spared_layers=fields["spared_layers"],
+            pytorch=fields["pytorch"] and Comparison.from_json(fields["pytorch"]),
+            own=Comparison.from_json(fields["own"]),
+            records={name: Comparison.from_json(each) for name, each in fields["records"].items()},
+            spared_layers=list(map(str, fields["spared_layers"])),
             tolerance=Tolerance(**fields["tolerance"]),
-            passed_over=fields["passed_over"],
-            notes=fields["notes"],
+            passed_over=dict(fields["passed_over"]),
+            notes=list(fields["notes"]),
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -62,11 +63,13 @@ def open_source(path: Path) -> Source:
 
 def _from_bundle(bundle: Bundle) -> Source:
     ranges = json.loads(bundle.members.get(RANGES, b"{}"))
+    if not all(math.isfinite(low) and low <= high < math.inf for low, high in ranges.values()):
+        raise ValueError("its calibration cannot be right")
     graph, gains = expand(_unpack_graph(bundle))
     return Source(
         graph,
         bundle.settings,
-        ranges={name: (float(low), float(high)) for name, (low, high) in ranges.items()},
+        ranges={name: (low, high) for name, (low, high) in ranges.items()},
         record=ParityReport.from_json(bundle.parity),
         tuning=bundle.members.get(TUNING),
         gains=gains,

@@ -40,7 +40,7 @@ def make_self_test(
 
 
 def run_self_test(network: Network, bundle: Bundle) -> None:
-    with refusing_damage("The self-test", REMEDY, OSError):
+    with refusing_damage("The self-test", REMEDY, OSError, Image.DecompressionBombError):
         expected = json.loads(bundle.members[SELF_TEST_OUTPUT])
         wanted = [(np.array(x["samples"], float), float(x["allowed_rms"])) for x in expected]
         pixels = _pixels(bundle.settings.size, bundle.members[SELF_TEST_IMAGE])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import struct
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Iterator, NamedTuple, Union
@@ -19,6 +20,8 @@ Frame = Union[np.ndarray, Image.Image, str, "os.PathLike[str]"]
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp"})
 # Pillow would otherwise hand some formats, such as EPS, to outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
+# What Pillow lets through from a damaged header.
+_BAD_FIELDS = (ArithmeticError, LookupError, SyntaxError, TypeError, ValueError, struct.error)
 _ORIENTATION_TAG = 0x0112
 _XMP_TAG = 0x02BC
 _TO_BGR = {
@@ -137,8 +140,14 @@ def _upright_size(image: Image.Image) -> tuple[int, int]:
 
 
 def _from_pil(image: Image.Image, window: tuple[int, int, int, int] | None = None) -> np.ndarray:
+    is_deep = ";16" in image.mode + str(getattr(image, "tile", ""))
     image.load()
     is_png = image.format == "PNG"  # which a turned or cropped copy forgets
+    if is_deep and np.asarray(image).max() < (
+        16 if image.mode.startswith(("RGB", "LA")) else 2**12
+    ):
+        # Shown dark, it would pass for a scene with nothing in it.
+        raise ValueError("its 16-bit pixels use 12 bits or fewer, so its brightness is unknown")
     if _orientation(image) != 1:
         image = ImageOps.exif_transpose(image)
     if window:
@@ -162,7 +171,7 @@ def _naming_faults(path: Path) -> Iterator[None]:
     except UnidentifiedImageError as error:
         cause = "not a JPEG, PNG, BMP, TIFF or WebP image" if path.stat().st_size else "empty"
         raise EdgedetError(f"{path} is {cause}. Copy or convert it again.") from error
-    except (OSError, SyntaxError, ValueError) as error:
+    except (OSError, *_BAD_FIELDS) as error:
         if isinstance(error, OSError) and error.errno:
             raise unreadable(path, error) from error
         raise EdgedetError(

@@ -120,9 +120,15 @@ def _inherit(model: Model, parent: Model, for_tpu: bool) -> None:
         if source is None:
             continue
         if not name.startswith("class_outputs."):
-            if source.shape == tensor.shape:
-                tensor.copy_(source)
-        elif source.shape[1:] == tensor.shape[1:]:
-            for row, source_row in enumerate(rows):
-                if source_row is not None:
-                    tensor[row] = source[source_row]
+            _copy_leading(source, tensor)
+            continue
+        for row, source_row in enumerate(rows):
+            if source_row is not None:
+                _copy_leading(source[source_row], tensor[row])
+
+
+def _copy_leading(source: torch.Tensor, tensor: torch.Tensor) -> None:
+    """A narrower layer keeps the first channels, which recover sooner than new ones learn."""
+    part = source[tuple(map(slice, tensor.shape))] if source.ndim == tensor.ndim else source
+    if part.shape == tensor.shape:
+        tensor.copy_(part)

@@ -161,7 +161,8 @@ def _read_photo(
             raise EdgedetError(
                 f"{where}: category {annotation['category_id']} is not listed. Add it."
             )
-        area = float(annotation.get("area") or math.prod((width, height)))
+        area = float(annotation.get("area") or 0)
+        area = area if 0 < area < math.inf else width * height
         row = xyxy, class_ids[annotation["category_id"]], area
         (crowds if annotation.get("iscrowd") else objects).append(row)
     photo = Photo.labelled(path, size, *([row[column] for row in objects] for column in range(3)))
