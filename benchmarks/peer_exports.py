@@ -8,6 +8,7 @@ from pathlib import Path
 
 from contenders import PEER_ENVIRONMENT, Contender
 
+EQUAL_SIZE = "Ultralytics OpenVINO INT8 at 512 px"
 _FORMS = {
     "ONNX": ("peer.onnx", {"format": "onnx"}),
     "OpenVINO": ("peer_openvino_model", {"format": "openvino"}),
@@ -38,3 +39,15 @@ def peer_forms(checkpoint: Path, calibration: list[Path], folder: Path) -> list[
             YOLO(weights).export(imgsz=640, device="cpu", **options, **calibrated)
         forms.append(Contender(f"Ultralytics {name}", str(folder / file), ours=False))
     return forms
+
+
+def peer_at_512(folder: Path) -> Contender:
+    """Its fastest form at our input size. `peer_forms` must have filled the folder."""
+    from ultralytics import YOLO
+
+    exported = folder / "small_int8_openvino_model"
+    if not exported.exists():
+        weights = shutil.copyfile(folder / "peer.pt", folder / "small.pt")
+        options = _FORMS["OpenVINO INT8"][1]
+        YOLO(weights).export(imgsz=512, device="cpu", data=str(folder / "data.yaml"), **options)
+    return Contender(EQUAL_SIZE, str(exported), ours=False)

@@ -21,7 +21,7 @@ from typing import Any
 
 import numpy as np
 from contenders import Contender, Loaded
-from peer_exports import peer_forms
+from peer_exports import EQUAL_SIZE, peer_at_512, peer_forms
 
 from edgedet import Detections
 from edgedet.bundle import write_bundle
@@ -31,7 +31,7 @@ from edgedet.data.formats import read_dataset
 from edgedet.metrics.scores import score
 from edgedet.sources.images import read_image
 
-HEADLINE = "edgedet-n.wheat"
+HEADLINE, PAPER, IMPORTED = "edgedet-n.wheat", "lsm-yolo.wheat", "The peer's weights in edgedet"
 WARM_UP_FRAMES = 5
 # Long enough for the last contender's spinning threads to go to sleep.
 PAUSE_SECONDS = 0.3
@@ -107,32 +107,35 @@ def measure(contenders: list[Contender], photos: list[Photo], rounds: int) -> li
 
 
 def targets(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """Each figure is held against whichever of the peer's forms is best at it."""
-    ours = next(row for row in rows if row["name"] == HEADLINE)
-    peers = [row for row in rows if not row["ours"]]
+    """Each figure is held against whichever of the peer's forms at 640 px is best at it."""
+    named = {row["name"]: row for row in rows}
+    ours, paper, imported = named[HEADLINE], named[PAPER], named[IMPORTED]
+    peers = [row for row in rows if not row["ours"] and row["name"] != EQUAL_SIZE]
 
-    def lead(key: str) -> float:
-        return min(row[key] for row in peers) / ours[key]
+    def lead(row: dict[str, Any], key: str) -> float:
+        return min(peer[key] for peer in peers) / row[key]
 
-    points = 100 * (ours["map50_95"] - max(row["map50_95"] for row in peers))
-    checks = [
-        ("Speed, times the peer's", lead("ms"), "5 or more", lead("ms") >= 5),
-        ("AP50-95, points over the peer's", points, "over 0", points > 0),
-        (
-            "Share outside the network",
-            ours["outside_network"],
-            "under 0.25",
-            ours["outside_network"] < 0.25,
-        ),
-        (
-            "First result, times sooner",
-            lead("first_result_s"),
-            "5 or more",
-            lead("first_result_s") >= 5,
-        ),
-        ("Peak memory, times less", lead("peak_mb"), "5 or more", lead("peak_mb") >= 5),
+    def points(row: dict[str, Any]) -> float:
+        return 100 * (row["map50_95"] - max(peer["map50_95"] for peer in peers))
+
+    least = [
+        ("Speed, times the peer's", lead(ours, "ms"), 10),
+        ("AP50", ours["map50"], 0.93),
+        ("AP50-95", ours["map50_95"], 0.51),
+        ("AP50-95, points over the peer's", points(ours), 0),
+        ("Share inside the network", 1 - ours["outside_network"], 0.75),
+        ("First result, times sooner", lead(ours, "first_result_s"), 5),
+        ("Peak memory, times less", lead(ours, "peak_mb"), 5),
+        ("The peer's weights: speed", lead(imported, "ms"), 2),
+        ("The peer's weights: points gained", points(imported), -0.5),
+        (f"{PAPER}: speed", lead(paper, "ms"), 1),
+        (f"{PAPER}: AP50", paper["map50"], 0.914),
+        (f"{PAPER}: AP50-95", paper["map50_95"], 0.51),
     ]
-    return [dict(zip(("figure", "measured", "target", "met"), check)) for check in checks]
+    return [
+        {"figure": figure, "measured": measured, "at_least": target, "met": measured >= target}
+        for figure, measured, target in least
+    ]
 
 
 def main() -> None:
@@ -154,16 +157,17 @@ def main() -> None:
     write_bundle(imported, export(arguments.peer, data=arguments.data))
     contenders = [
         Contender(HEADLINE, HEADLINE, ours=True),
-        Contender("lsm-yolo.wheat", "lsm-yolo.wheat", ours=True),
-        Contender("The peer's weights in edgedet", str(imported), ours=True),
+        Contender(PAPER, PAPER, ours=True),
+        Contender(IMPORTED, str(imported), ours=True),
         *peer_forms(arguments.peer, calibration, work),
+        peer_at_512(work),
     ]
 
     rows = measure(contenders, dataset.scored, arguments.rounds)
     verdicts = targets(rows)
     speed = {"ms": ".2f", "outside_network": ".0%", "first_result_s": ".2f", "peak_mb": ".0f"}
     print_table(rows, {"name": "", "map50": ".3f", "map50_95": ".3f", **speed})
-    print_table(verdicts, {"figure": "", "measured": ".2f", "target": "", "met": ""})
+    print_table(verdicts, {"figure": "", "measured": ".3f", "at_least": "g", "met": ""})
     if arguments.json:
         arguments.json.write_text(json.dumps({"rows": rows, "targets": verdicts}, indent=2))
     sys.exit(not all(verdict["met"] for verdict in verdicts))
