@@ -34,7 +34,7 @@ lint: $(VENV)/.test
 # Trains the shipped models on DATA, on a GPU if there is one. Repeat it to resume.
 TIME ?= 60m
 zoo: $(VENV)/.train
-	for model in edgedet-n lsm-yolo; do \
+	for model in edgedet-n lsm-yolo lcw-yolo-n; do \
 		$(BIN)/edgedet train $$model --data "$(DATA)" --recipe wheat --time $(TIME) -o runs/$$model \
 		|| exit; done
 	$(BIN)/edgedet train runs/lsm-yolo --for-tpu --data "$(DATA)" --recipe wheat --time $(TIME) \
@@ -42,18 +42,20 @@ zoo: $(VENV)/.train
 
 # Makes the run in RUN the shipped weights MODEL, with a parity record from DATA for each scheme.
 SHIPPED = models/$(subst .,/,$(MODEL))
+# An INT8 bundle also holds the float weights, and this one's would pass 6 MB.
+IN_FLOAT = $(if $(filter lcw-yolo-n.wheat,$(MODEL)),--precision fp32)
 ship: $(VENV)/.train
 	$(BIN)/edgedet export "$(RUN)/weights.safetensors" --data "$(DATA)" --target orin-nano -o build/ship.edgedet
 	$(BIN)/edgedet export build/ship.edgedet --data "$(DATA)" --precision int8 -o build/ship.edgedet
 ifneq ($(MODEL),lsm-yolo.wheat)
 	$(BIN)/edgedet export build/ship.edgedet --data "$(DATA)" --target coral -o build/ship.edgedet
 endif
-	$(BIN)/edgedet export build/ship.edgedet --data "$(DATA)" --target cpu -o $(SHIPPED).edgedet
+	$(BIN)/edgedet export build/ship.edgedet --data "$(DATA)" --target cpu $(IN_FLOAT) -o $(SHIPPED).edgedet
 	cp "$(RUN)/weights.safetensors" $(SHIPPED).safetensors
 
 # Tests and times the deformable-conv kernel on this machine's GPU.
 kernel: $(VENV)/.peers
-	$(BIN)/pytest tests/test_kernel.py -k gpu
+	$(BIN)/pytest tests/test_kernel.py tests/test_real_gpu.py -k gpu
 	$(BIN)/python benchmarks/deform_conv.py
 
 $(BIN)/pip:

@@ -32,9 +32,10 @@ def unreadable(path: Path, error: OSError) -> EdgedetError:
 @contextmanager
 def refusing_damage(what: object, remedy: str, *others: type[Exception]) -> Iterator[None]:
     """Around code that takes a stored file's fields on trust."""
+    faults: tuple[type[Exception], ...] = (*_WRONG_FIELDS, *others)
     try:
         yield
-    except (*_WRONG_FIELDS, *others) as error:
+    except faults as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise EdgedetError(
             f"{what} is empty, damaged or of another kind ({cause}). {remedy}"

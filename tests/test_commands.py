@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from networks import random_model
 
+from edgedet import zoo
 from edgedet.bundle import read_bundle, write_bundle
 from edgedet.locate import locate
 from edgedet.models.weights import save_weights
@@ -127,7 +128,7 @@ def test_render_says_that_its_scenes_are_rendered_and_keeps_out_of_used_folders(
 
 @pytest.mark.parametrize(
     ("name", "least"),
-    [("edgedet-n.wheat", 0.90), ("lsm-yolo.wheat", 0.85), ("lsm-yolo-tpu.wheat", 0.85)],
+    [(name, 0.914 if name == SHIPPED else 0.85) for name in zoo.shipped_weights()],
 )
 def test_shipped_weights_on_real_wheat_match_their_cards(cli, shared, name, least):
     scores = cli("eval", name, "--data", shared / "data/wheat", "--json").json

@@ -55,6 +55,7 @@ def test_visdrone_drops_what_its_protocol_drops(tmp_path, text):
     [
         ({"annotations/a.txt": "\n0 0.5 0.5 0.1 0.1"}, r"a\.txt, line 2.*not a VisDrone label"),
         ({"annotations/a.txt": "1,1,5,5,1,12,0,0"}, "no category 12"),
+        ({"annotations/a.txt": "1.060;1;5;5;1;1;0;0"}, "whole numbers"),
         ({"annotations/b.txt": ""}, r"b\.txt has no image"),
     ],
 )
@@ -71,6 +72,7 @@ def test_real_visdrone_labels(shared):
 
 def coco(name="a.jpg", categories=((7, "can"), (9, "bag")), **changes):
     box = {"id": 1, "image_id": 5, "category_id": 9, "bbox": [10, 20, 30, 40], "area": 700}
+    box["iscrowd"] = "0"  # as some tools write it
     return {
         "images": [{"id": 5, "file_name": name, "width": 200, "height": 100}],
         "categories": [{"id": number, "name": text} for number, text in categories],

@@ -129,6 +129,12 @@ def test_bad_spreadsheets_are_named(tmp_path, table, words):
         read_dataset(sheet(tmp_path, table))
 
 
+def test_accents_match_however_they_are_stored(tmp_path):
+    table = "image,class,x1,y1,x2,y2\nbl\xe9.jpg,\xe9pi,1,2,3,4\nbl\xe9.jpg,e\u0301pi,5,6,7,8"
+    dataset = read_dataset(write(tmp_path, {"a.csv": table, "ble\u0301.jpg": None}))
+    assert (dataset.class_names, dataset.train[0].class_id.tolist()) == (("\xe9pi",), [0, 0])
+
+
 def test_a_workbook_is_named(tmp_path):
     with pytest.raises(EdgedetError, match=r"plots\.xlsx is a workbook.*CSV"):
         read_dataset(write(tmp_path, {"plots.xlsx": b"PK", "a.jpg": None}))

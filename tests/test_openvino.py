@@ -61,6 +61,15 @@ def test_export_keeps_its_graph_only_if_faster_and_right(monkeypatch, millisecon
     assert (OPENVINO_GRAPH in bundle.members) == carried
 
 
+def test_a_graph_that_serves_both_is_stored_once(monkeypatch, tmp_path):
+    times = {("fp32", False): 10, ("fp32", True): 5}
+    monkeypatch.setattr(cpu, "_milliseconds", lambda *given: times)
+    bundle = exporter.export(locate("edgedet-n.wheat"), size=(128, 128), precision="fp32")
+    write_bundle(tmp_path / "a.edgedet", bundle)
+    assert bundle.members[OPENVINO_GRAPH] == b""
+    assert Detector(tmp_path / "a.edgedet").backend == "openvino"
+
+
 def test_its_telemetry_is_never_loaded():
     program = (
         f"import sys, edgedet; assert edgedet.Detector('{SHIPPED}').backend == 'openvino'\n"

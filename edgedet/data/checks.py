@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 from pathlib import Path
 from typing import Sequence
 
@@ -14,6 +15,11 @@ _SPLIT_WORDS = {
     "validation": {"val", "valid", "validation"},
     "test": {"test", "testing"},
 }
+
+
+def plain(name: str) -> str:
+    """One spelling for names that look alike: macOS, for one, stores accents apart."""
+    return unicodedata.normalize("NFKC", name).strip()
 
 
 def is_named(name: str, split: str) -> bool:

@@ -204,7 +204,8 @@ class _Export:
             ),
         }
         if self._for_openvino:
-            members[OPENVINO_GRAPH] = self._for_openvino.graph
+            own = self._for_openvino.graph
+            members[OPENVINO_GRAPH] = b"" if own == chosen.graph else own
         if self._ranges:
             members[RANGES] = json.dumps(self._ranges).encode()
         if self._tuning:

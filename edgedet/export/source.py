@@ -51,7 +51,7 @@ def open_source(path: Path) -> Source:
         from edgedet.models.tracing import trace_file
     graph, model = trace_file(path)
     in_run = path.name == RUN_WEIGHTS and (path.parent / RECORD).is_file()
-    gains = {}
+    gains: Gains = {}
     return Source(
         fold_norms(graph, gains),
         model.settings,

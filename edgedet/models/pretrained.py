@@ -32,7 +32,8 @@ class Backbone(nn.Module):
             raise EdgedetError(f"There is no timm backbone '{name}'. Try resnet50.a1_in1k.")
         self._name = name
         with torch.device("meta"):
-            strides = timm.create_model(name, features_only=True).feature_info.reduction()
+            outline: Any = timm.create_model(name, features_only=True)
+        strides = outline.feature_info.reduction()
         self._levels = [strides.index(stride) for stride in _STRIDES if stride <= coarsest]
         self.stages = self._create(pretrained=False)
         self.widths = self.stages.feature_info.channels()
@@ -52,7 +53,8 @@ class Backbone(nn.Module):
             ) from error
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        return self.stages(functional.conv2d(images, *map(self.get_buffer, ("kernel", "shift"))))
+        kernel, shift = map(self.get_buffer, ("kernel", "shift"))
+        return self.stages(functional.conv2d(images, kernel, shift))
 
     def _create(self, *, pretrained: bool) -> Any:
         import timm

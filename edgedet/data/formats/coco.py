@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from edgedet.data.checks import check_box, check_stated_size, is_named
+from edgedet.data.checks import check_box, check_stated_size, is_named, plain
 from edgedet.data.dataset import Dataset, Photo
 from edgedet.errors import EdgedetError
 from edgedet.files import read_text
@@ -101,7 +101,9 @@ def _read_file(file: Path, names: list[str]) -> list[Photo]:
     try:
         class_ids = {}
         for category in sorted(content["categories"], key=lambda category: category["id"]):
-            name = str(category["name"]).strip()
+            name = plain(category["name"])
+            if not name:
+                raise ValueError("a category has no name")
             names += [] if name in names else [name]
             class_ids[category["id"]] = names.index(name)
         by_image = defaultdict(list)
@@ -118,7 +120,7 @@ def _read_file(file: Path, names: list[str]) -> list[Photo]:
             _read_photo(file, image, folders, by_image[image["id"]], class_ids)
             for image in content["images"]
         ]
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
         cause = f"an entry lacks {error}" if isinstance(error, KeyError) else error
         raise EdgedetError(
             f"{file} is not COCO JSON with boxes ({cause}). Export it again."
@@ -164,7 +166,7 @@ def _read_photo(
         area = float(annotation.get("area") or 0)
         area = area if 0 < area < math.inf else width * height
         row = xyxy, class_ids[annotation["category_id"]], area
-        (crowds if annotation.get("iscrowd") else objects).append(row)
+        (crowds if int(annotation.get("iscrowd") or 0) else objects).append(row)
     photo = Photo.labelled(path, size, *([row[column] for row in objects] for column in range(3)))
     return replace(
         photo,

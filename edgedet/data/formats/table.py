@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Iterable, Mapping
 
 from edgedet.data.cells import find_header, numbers, numbers_in, read_rows
-from edgedet.data.checks import check_box, check_stated_size, is_named
+from edgedet.data.checks import check_box, check_stated_size, is_named, plain
 from edgedet.data.dataset import Dataset, Photo
 from edgedet.errors import EdgedetError
 from edgedet.sources.images import IMAGE_SUFFIXES, list_images, read_size
@@ -126,7 +126,7 @@ class _Table:
         self.images = list_images(self._folder, recursive=recursive)
         self._by_stem: dict[str, list[Path]] = {}
         for image in self.images:
-            self._by_stem.setdefault(image.stem, []).append(image)
+            self._by_stem.setdefault(plain(image.stem), []).append(image)
         self._by_name: dict[str, _Labels] = {}
         self.labels: dict[Path, _Labels] = {}
         for line, row in rows:
@@ -163,7 +163,7 @@ class _Table:
             prefix = "image" if "width" in self._columns or "imagewidth" in row else ""
             stated = row.get(f"{prefix}width"), row.get(f"{prefix}height")
             check_stated_size(stated, image, labels.size, where)
-        labels, class_name = self._by_name[name], _first(row, _CLASS)
+        labels, class_name = self._by_name[name], plain(_first(row, _CLASS))
         for box in self._boxes([row[column] for column in self._columns], where):
             check_box(box, labels.size, where)
             if self._has_classes and not class_name:
@@ -174,7 +174,7 @@ class _Table:
     def _find_image(self, name: str, where: str) -> Path:
         given = Path(name.replace("\\", "/"))
         stem = given.stem if given.suffix.lower() in IMAGE_SUFFIXES else given.name
-        matches = self._by_stem.get(stem, [])
+        matches = self._by_stem.get(plain(stem), [])
         if self._folder / given in matches:
             return self._folder / given
         if len(matches) > 1:

@@ -80,10 +80,11 @@ def _read_photo(image: Path, file: Path) -> Photo:
 
 def _parse_line(line: str, where: str) -> list[float]:
     row = numbers_in(line)
-    if len(row) != 8 or min(row[2:4]) < 0:
+    if len(row) != 8 or not all(map(float.is_integer, row)) or min(row[2:4]) < 0:
         raise EdgedetError(
             f"{where}: '{line.strip()[:60]}' is not a VisDrone label. Write left, top, width, "
-            "height, score, category, truncation and occlusion, with commas between them."
+            "height, score, category, truncation and occlusion as whole numbers, with commas "
+            "between them."
         )
     if row[5] not in range(_OTHERS + 1):
         raise EdgedetError(

@@ -8,6 +8,7 @@ from typing import Any, Iterable
 import yaml
 
 from edgedet.data.cells import filled_lines, numbers_in
+from edgedet.data.checks import plain
 from edgedet.data.dataset import Dataset, Photo
 from edgedet.errors import EdgedetError
 from edgedet.files import read_text
@@ -89,9 +90,9 @@ def _class_names(root: Path, source: Path | None, description: dict[str, Any]) -
         names = [names.get(str(index)) for index in range(len(names))]
     if not isinstance(names, list) or not all(isinstance(name, str) and name for name in names):
         raise EdgedetError(f"{source}: list one name for each class, numbered from 0 with no gap.")
-    if len({name.strip().casefold() for name in names}) < len(names):
+    if len({plain(name).casefold() for name in names}) < len(names):
         raise EdgedetError(f"{source} gives two classes one name. Rename or merge them.")
-    return tuple(name.strip() for name in names)
+    return tuple(map(plain, names))
 
 
 def _listed(source: Path, description: dict[str, Any], split: str) -> list[Path]:

@@ -52,7 +52,7 @@ def _open_vino(bundle: Bundle, threads: int | None) -> Backend | None:
     from edgedet.runtime.backends.open_vino import OpenVino
 
     try:
-        network = OpenVino(bundle.members[OPENVINO_GRAPH], threads)
+        network = OpenVino(bundle.members[OPENVINO_GRAPH] or bundle.members[GRAPH], threads)
         run_self_test(network, bundle)
     except EdgedetError as error:
         log.warning("Using ONNX Runtime, which is slower, since OpenVINO fails here. %s", error)
