@@ -25,6 +25,7 @@ def test_every_orientation_is_made_upright(tmp_path, suffix, orientation):
     assert read_size(path) == upright.size == ((40, 100) if orientation > 4 else (100, 40))
     assert np.array_equal(read_image(path), np.array(upright)[..., ::-1])
     assert np.array_equal(as_bgr(Image.open(path)), read_image(path))
+    assert np.array_equal(read_image(path, (3, 5, 30, 21)), read_image(path)[5:21, 3:30])
 
 
 @pytest.mark.parametrize(

@@ -74,6 +74,15 @@ def test_the_power_meters_and_scores_pass_on_python_38(wheel, board_python, tmp_
     pass_tests(tmp_path, ["power", "metrics"], "-k", "not real_line")
 
 
+def test_surveys_pass_on_python_38(wheel, board_python, tmp_path):
+    assert 'install ".[maps]"' in run("bin/edgedet", "survey", "a", "b", cwd=wheel).stderr
+    succeed(board_python, "-m", "venv", tmp_path, cwd=tmp_path)
+    succeed("bin/pip", "install", f"{next((wheel / 'dist').glob('*.whl'))}[maps]", cwd=tmp_path)
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    names = ["positions", "plots", "survey_mosaic", "survey_photos"]
+    pass_tests(tmp_path, names, "-k", "not real_")
+
+
 def test_a_missing_extra_names_its_install_command(wheel, fields):
     for extra, options in (("export", []), ("train", ["edgedet-n", "--data", fields, "-o", "run"])):
         finished = run("bin/edgedet", extra, *options, cwd=wheel)

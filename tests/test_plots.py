@@ -67,9 +67,18 @@ def test_geojson_that_names_its_crs(tmp_path, rings, code):
 
 
 @pytest.mark.parametrize("pack", [lambda path: path, zipped], ids=["loose", "zipped"])
-@pytest.mark.parametrize("text", [("utf-8", None), ("cp1252", "1252"), ("latin-1", "88591")])
+@pytest.mark.parametrize(
+    "text", [("utf-8", None), ("utf-8", "65001"), ("cp850", "OEM 850"), ("latin-1", "88591")]
+)
 def test_shapefiles(tmp_path, pack, text):
     assert_are_the_plots(read_plots(pack(write_shapefile(tmp_path, *text))))
+
+
+def test_a_shapefile_that_names_its_code_page_in_its_header(tmp_path):
+    table = write_shapefile(tmp_path, "cp1252").with_suffix(".dbf")
+    content = table.read_bytes()
+    table.write_bytes(content[:29] + b"\x57" + content[30:])
+    assert_are_the_plots(read_plots(tmp_path / "p.shp"))
 
 
 def test_a_deleted_record_takes_its_own_shape_with_it(tmp_path):
@@ -85,16 +94,17 @@ def test_holes_parts_names_and_fields(tmp_path):
     parts = [[ring(0, 0, 4, 4).tolist(), ring(1, 1, 2, 2).tolist()], [ring(4, 0, 5, 1).tolist()]]
     geometry = {"type": "MultiPolygon", "coordinates": parts}
     features = [
-        {"geometry": geometry, "properties": {"Name": 0, "variety": "Skyfall"}},
+        {"geometry": geometry, "properties": {"Name": 0.0, "variety": "Sky\nfall\0"}},
         {"geometry": geometry, "properties": None, "id": "b"},
         {"geometry": geometry},
     ]
     path = tmp_path / "p.json"
     path.write_text(json.dumps({"type": "FeatureCollection", "features": features}))
     plots = read_plots(path)
-    assert [(plot.name, plot.shape.area) for plot in plots] == [("0", 16), ("b", 16), ("3", 16)]
-    assert plots[0].fields == {"variety": "Skyfall"}
-    assert read_plots(path, "variety")[0].name == "Skyfall"
+    assert [plot.name for plot in plots] == ["0", "b", "unnamed 3"]
+    assert [plot.shape.area for plot in plots] == [16] * 3
+    assert list(plots[0].fields) == ["variety"]
+    assert read_plots(path, "variety")[0].name == "Sky fall"
     with pytest.raises(EdgedetError, match="Did you mean 'variety'"):
         read_plots(path, "Variety")
 

@@ -178,7 +178,7 @@ def test_features_in_two_real_photos_land_within_metres(shared, caplog):
     points, described = zip(*(cv2.SIFT_create(3000).detectAndCompute(i, None) for i in images))
     matches = cv2.BFMatcher().knnMatch(*described, k=2)
     pairs = [(a.queryIdx, a.trainIdx) for a, b in matches if a.distance < 0.6 * b.distance]
-    # Their owner turned both upside down in a viewer, which left the tags alone.
+    # A viewer saved both again, and they fit their tags only upside down.
     first, second = (
         metres_from(photo_pose(path, roll=180).locate([found[i].pt for i in rows], (1000, 562.5)))
         for path, found, rows in zip(paths, points, zip(*pairs))

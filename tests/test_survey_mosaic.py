@@ -64,7 +64,7 @@ def test_case_27_a_box_lands_where_the_transform_says(quick_survey, tmp_path):
 def test_case_29_heads_per_square_metre(quick_survey, tmp_path):
     image = spotted((1024, 1024), grid((1024, 1024), 90)[:120])
     run = quick_survey(write_mosaic(tmp_path / "a.tif", image, 0.0005))
-    assert run.json["count"] == 120
+    assert (run.json["count"], run.json["object_size_m"]) == (120, 8 * 0.0005)
     # UTM's metres are 0.04% short here.
     assert float(run.rows["all"]["density_per_m2"]) == pytest.approx(457.76 * 0.9996**2, abs=0.01)
 
@@ -180,6 +180,13 @@ def test_large_objects_are_read_coarsely(quick_survey, tmp_path, monkeypatch, sc
     assert_each_found_once(middles(quick_survey(path, *options)), spots, 11)
     assert quick_survey.tiles <= 4
     assert max(widths) < 900
+
+
+def test_progress_is_logged(quick_survey, field_tif, monkeypatch):
+    monkeypatch.setattr("edgedet.progress._LOG_EVERY_SECONDS", 0)
+    messages = quick_survey(field_tif).err
+    assert "Surveying 11% 1 of 9 parts" in messages
+    assert "Surveying 100% 9 of 9 parts" in messages
 
 
 def test_a_model_without_a_scale_is_tiled_over_a_large_mosaic(quick_survey, field_tif):

@@ -158,7 +158,7 @@ def test_shrinking_for_a_model_without_a_scale_is_remarked_on(quick_survey, flig
     assert not quick_survey(flight, "--tile").json["notes"]
 
 
-def test_real_photos_that_were_turned_in_a_viewer_are_caught(quick_survey, shared):
+def test_real_photos_that_fit_their_tags_only_upside_down_are_caught(quick_survey, shared):
     quick_survey.settings = settings(size=(256, 256), scale=0.1, class_names=("a", "b", "c"))
     run = quick_survey(shared / "data/dji")
     assert run.json["photos"] == 2

@@ -12,7 +12,7 @@ from edgedet.errors import needs_extra
 
 log = logging.getLogger(__name__)
 
-_COLUMNS = {"plot": "", "count": "d", "density_per_m2": ".4g", "coverage": ".0%", "area_m2": ",.2f"}
+_COLUMNS = {"plot": "", "count": "d", "density_per_m2": ".4g", "coverage": ".1%", "area_m2": ",.2f"}
 _MOST_ROWS = 40
 
 
@@ -38,7 +38,7 @@ def command(
     ),
     yaw_offset: float = typer.Option(0.0, help="Degrees to add to each photo's heading."),
     cell: Optional[float] = typer.Option(
-        None, help="The density map's cell in metres. Default: 1."
+        None, help="The density map's cell in metres. Default: 1, or less for a tiny area."
     ),
     confidence: Optional[float] = typer.Option(None, help="Default: the model's own."),
     classes: Optional[List[str]] = typer.Option(None, help="Count only these classes."),

@@ -34,3 +34,9 @@ class Findings:
     crs: CRS | None = None
     coordinates: np.ndarray | None = None
     """Each object's x and y in `crs`, which is an orthomosaic's own."""
+
+    @property
+    def object_size(self) -> float | None:
+        """The median side of the boxes, in metres."""
+        sides = self.found.xyxy[:, 2:] - self.found.xyxy[:, :2]
+        return float(f"{np.median(sides) * self.resolution:.3g}") if len(sides) else None

@@ -21,6 +21,7 @@ from edgedet.field.survey.ground import Ground, areas_only
 from edgedet.field.survey.ownership import share_out
 from edgedet.field.survey.request import Request
 from edgedet.field.survey.views import Look, Sighting, View, centres, tile_size, window_around
+from edgedet.progress import progress
 from edgedet.runtime.decode import Candidates
 from edgedet.runtime.tiling import needs_tiles, scale_for
 from edgedet.settings import ModelSettings
@@ -56,11 +57,13 @@ def survey_photos(
     paths: Sequence[Path], request: Request, settings: ModelSettings, look: Look
 ) -> Findings:
     photos, skipped = [], {}
-    for path in paths:
-        try:
-            photos.append(_read_photo(path, request))
-        except EdgedetError as error:
-            skipped[path] = str(error)
+    with progress("Reading tags") as report:
+        for number, path in enumerate(paths):
+            report(number / len(paths), f"{number} of {len(paths)} photos")
+            try:
+                photos.append(_read_photo(path, request))
+            except EdgedetError as error:
+                skipped[path] = str(error)
     # A photo that will not decode leaves its ground to its neighbours, which are searched again.
     while photos:
         ground = Ground(*photos[len(photos) // 2].centre)

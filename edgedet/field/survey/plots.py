@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import re
 import struct
 import warnings
 import zipfile
@@ -24,6 +25,8 @@ from edgedet.files import unreadable
 
 _NAME_FIELDS = ("plot", "plot_id", "plotid", "plot_name", "name", "id")
 _SHAPEFILE_PARTS = (".shp", ".shx", ".dbf", ".prj", ".cpg")
+# GDAL writes 0x57, and no .cpg file, unless it is told otherwise.
+_WESTERN_LANGUAGE_DRIVERS = (0x03, 0x57, 0x58, 0x59)
 _MOST_BYTES = 2**28
 _DAMAGE = (
     *(ArithmeticError, AttributeError, EOFError, LookupError, RuntimeError, TypeError, ValueError),
@@ -114,14 +117,13 @@ def _from_shapefile(path: Path, parts: dict[str, bytes]) -> tuple[list[dict[str,
                 f"{path} has no {suffix} file, which holds the plots' {holds}. "
                 "Keep a shapefile's parts together, or export it again."
             )
-    code_page = parts.get(".cpg", b"").decode("utf-8-sig").strip().replace("ANSI ", "") or "utf-8"
     reader = shapefile.Reader(
         **{
             suffix[1:]: io.BytesIO(parts[suffix])
             for suffix in _SHAPEFILE_PARTS[:3]
             if suffix in parts
         },
-        encoding="iso8859-" + code_page[4:] if code_page.startswith("8859") else code_page,
+        encoding=_declared_encoding(parts),
     )
     shapes = list(reader.iterShapes())
     if len(shapes) != len(reader):
@@ -138,6 +140,14 @@ def _from_shapefile(path: Path, parts: dict[str, bytes]) -> tuple[list[dict[str,
     return features, CRS(parts[".prj"].decode("utf-8-sig"))
 
 
+def _declared_encoding(parts: dict[str, bytes]) -> str:
+    """By the .cpg file, as in "ANSI 1252" or "88591", or else by the table's header."""
+    page = parts.get(".cpg", b"").decode("utf-8-sig").strip().rpartition(" ")[2]
+    if page.isdigit():
+        return f"iso8859-{page[4:]}" if page.startswith("8859") else f"cp{page}"
+    return page or ("cp1252" if parts[".dbf"][29] in _WESTERN_LANGUAGE_DRIVERS else "utf-8")
+
+
 def _plots(
     path: Path, features: list[dict[str, Any]], crs: CRS, name_field: str | None
 ) -> list[Plot]:
@@ -152,10 +162,18 @@ def _plots(
         raise EdgedetError(f"{path} has no field '{name_field}'. {choices_hint(name_field, known)}")
     plots = []
     for number, (feature, row) in enumerate(zip(features, fields), 1):
-        names = (row.pop(name_field, None), feature.get("id"), number)
-        name = str(next(name for name in names if name not in (None, "")))
+        name = _as_name(row.pop(name_field, None)) or _as_name(feature.get("id"))
+        # A bare number could be taken for the plot that is named so.
+        name = name or (f"unnamed {number}" if name_field else str(number))
         plots.append(Plot(name, _outline(f"{path}: plot {name}", feature["geometry"], crs), row))
     return plots
+
+
+def _as_name(value: Any) -> str:
+    """On one line, and without the ".0" that a whole number gains in a field of reals."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return "" if value is None else re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", str(value)).strip()
 
 
 def _outline(which: str, geometry: Any, crs: CRS) -> shapely.Geometry:

@@ -25,7 +25,7 @@ from edgedet.sources.images import encode_jpeg
 
 _MOST_LABELS = 60
 _SAMPLES = 3
-_SAMPLE_SIDE = 512
+_SAMPLE_SIDE = 360
 _OBJECTS_ACROSS_SAMPLE = 10
 
 

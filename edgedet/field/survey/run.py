@@ -67,6 +67,7 @@ def survey(request: Request) -> dict[str, Any]:
             "written_by": f"edgedet {__version__}",
             **counts.whole,
             "resolution_m": float(f"{findings.resolution:.4g}"),
+            "object_size_m": findings.object_size,
             "cell_m": density.cell,
             **findings.facts,
             "plots": counts.rows,
