@@ -44,10 +44,11 @@ def write_photo(path, image, place=HOME, *, exif=None, as_elements=False, **chan
     body = f">{body}" if as_elements else f"{body}>"
     xmp = f"<x:xmpmeta><rdf:RDF><rdf:Description {body}</rdf:Description></rdf:RDF></x:xmpmeta>"
     block = Image.Exif()
-    for tag, value in (exif or {}).items():
-        (block if tag in (Base.Orientation, Base.Software) else block.get_ifd(IFD.Exif))[tag] = (
-            value
-        )
+    of_camera = dict(exif or {})
+    for tag in {Base.Orientation, Base.Software} & of_camera.keys():
+        block[tag] = of_camera.pop(tag)
+    if of_camera:
+        block[IFD.Exif] = of_camera
     if place:
         block[IFD.GPSInfo] = {
             GPS.GPSLongitudeRef: "EW"[bool(place[0] < 0)],

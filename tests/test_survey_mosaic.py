@@ -127,6 +127,7 @@ def test_no_data_is_neither_searched_nor_counted_as_ground(quick_survey, tmp_pat
     ("crs", "transform"),
     [
         ("EPSG:4326", north_up(10, 60, 2e-7, 1e-7)),
+        ("EPSG:4979", north_up(10, 60, 2e-7, 1e-7)),  # with heights
         ("EPSG:3857", north_up(1.1e6, 8.4e6, 0.02, 0.02)),
         ("EPSG:2264", north_up(2e6, 7e5, 0.03, 0.03)),  # US survey feet
         ("EPSG:32733+5773", Affine(0.008, 0.006, 3e5, 0.006, -0.008, 7e6)),
@@ -287,6 +288,11 @@ def test_a_failed_survey_loses_nothing(quick_survey, field_tif, tmp_path, monkey
     assert quick_survey(field_tif, "--confidence", 0.5).failed_with("NaN")
     assert len(before) == 5
     assert before == {path: path.read_bytes() for path in before}
+
+
+def test_a_survey_keeps_to_one_engine(quick_survey, field_tif, monkeypatch):
+    monkeypatch.setattr("edgedet.field.survey.run.engine_of", lambda _: "openvino on cpu")
+    assert quick_survey(field_tif).failed_with("began with openvino on cpu", "spots on cpu")
 
 
 def test_two_surveys_cannot_share_a_folder(quick_survey, field_tif, tmp_path):

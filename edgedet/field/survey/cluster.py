@@ -27,7 +27,7 @@ _REMEDY = (
 class Cluster:
     """It only joins: a head node asks cloud metadata services about itself, statistics or not."""
 
-    def __init__(self, bundle: Path, request: Request) -> None:
+    def __init__(self, bundle: Path, request: Request, engine: str) -> None:
         address = request.cluster or ""
         host = _check_reachable(address)
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
@@ -43,7 +43,7 @@ class Cluster:
                 f"Cannot join the Ray cluster at {address}: {error} "
                 "Run this on one of its nodes, with the same versions of Python and Ray."
             ) from error
-        self._request, self._bundle = request, ray.put(bundle.read_bytes())
+        self._job = ray.put(bundle.read_bytes()), request, engine
 
     def observe_all(self, views: Sequence[View]) -> Generator[tuple[View, Outcome], None, None]:
         """In the order of finishing. Ray gives a dead worker's view to another."""
@@ -56,7 +56,7 @@ class Cluster:
             # More than can run, so that an autoscaler sees the demand.
             room = 4 * int(ray.cluster_resources().get("CPU", 0)) + 4 - len(running)
             for view in itertools.islice(waiting, max(room, 0)):
-                running[task.remote(self._bundle, self._request, view, __version__)] = view
+                running[task.remote(*self._job, view, __version__)] = view
             if not running:
                 return
             (finished,), _ = ray.wait(list(running))
@@ -102,17 +102,19 @@ def _check_reachable(address: str) -> str | None:
     return parts.hostname
 
 
-def _observe(bundle: bytes, request: Request, view: View, version: str) -> tuple[str, Outcome]:
+def _observe(
+    bundle: bytes, request: Request, engine: str, view: View, version: str
+) -> tuple[str, Outcome]:
     if version != __version__:
         raise EdgedetError(f"{socket.gethostname()} has edgedet {__version__}.")
-    observer, _ = _workers_observer(bundle, request)
+    observer, _ = _workers_observer(bundle, request, engine)
     return socket.gethostname(), observer.observe(view, try_reading(view))
 
 
 @lru_cache(1)
-def _workers_observer(bundle: bytes, request: Request) -> tuple[Observer, object]:
+def _workers_observer(bundle: bytes, request: Request, engine: str) -> tuple[Observer, object]:
     """With the folder that holds its model, which lasts as long as it is referred to."""
     folder = tempfile.TemporaryDirectory(prefix="edgedet-")
     path = Path(folder.name, "model.edgedet")
     path.write_bytes(bundle)
-    return Observer(path, request, threads=1), folder
+    return Observer(path, request, engine, threads=1), folder

@@ -14,7 +14,7 @@ import rasterio
 import shapely
 from rasterio import features, windows
 from rasterio.enums import ColorInterp, MaskFlags, Resampling
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.errors import NotGeoreferencedWarning, RasterioError, RasterioIOError
 from rasterio.transform import Affine
 
 from edgedet.errors import EdgedetError
@@ -25,6 +25,8 @@ from edgedet.runtime.letterbox import FILL
 _CACHE_BYTES = 2**25
 # Smaller specks of no-data are deep shadows or highlights that happen to equal its value.
 _SPECK_PIXELS = 400
+# Before rasterio 1.4, the second is not a kind of the first.
+_READ_FAULTS = (RasterioError, RasterioIOError)
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ def open_mosaic(path: Path) -> Iterator[rasterio.DatasetReader]:
             path, driver="GTiff"
         ) as dataset:
             yield dataset
-    except RasterioError as error:
+    except _READ_FAULTS as error:
         raise EdgedetError(
             f"{path} is damaged or is not a GeoTIFF ({error.__cause__ or error}). "
             "Copy or export it again."
@@ -100,7 +102,7 @@ def has_undeclared_border(dataset: rasterio.DatasetReader) -> bool:
     )
     try:
         return any(corner.max() == 0 or corner.min() == 255 for corner in corners)
-    except RasterioError:  # reported with its window
+    except _READ_FAULTS:  # reported with its window
         return False
 
 

@@ -126,7 +126,9 @@ def _placement(path: Path, dataset: DatasetReader) -> _Placement:
         lacks = "position" if crs else "coordinate system"
         raise EdgedetError(f"{path} has no {lacks}. {remedy} For photos, give their folder.")
     try:
-        placement = _Placement(CRS(crs.to_wkt()).to_2d(), np.reshape(transform[:6], (2, 3)))
+        whole = CRS(crs.to_wkt())
+        horizontal = whole.sub_crs_list[0] if whole.is_compound else whole
+        placement = _Placement(horizontal, np.reshape(transform[:6], (2, 3)))
         corners = placement.degrees(np.array([(0, 0), dataset.shape[::-1]]))
     except ProjError as error:
         raise EdgedetError(f"{path} is in a local coordinate system. {remedy}") from error

@@ -23,7 +23,7 @@ from edgedet.field.survey.plots import read_plots
 from edgedet.field.survey.report import as_html
 from edgedet.field.survey.request import Request
 from edgedet.field.survey.tally import Tally, tally
-from edgedet.field.survey.views import Observer, Outcome, Sighting, View
+from edgedet.field.survey.views import Observer, Outcome, Sighting, View, engine_of
 from edgedet.locate import is_bundle, locate
 from edgedet.progress import progress
 from edgedet.runtime.detector import Detector, open_bundle
@@ -45,9 +45,9 @@ def survey(request: Request) -> dict[str, Any]:
             model = work / "model.edgedet"
         options = {"confidence": request.confidence, "classes": request.classes}
         with Detector(model, device=request.device, **options) as detector:  # type: ignore[arg-type]
-            settings, engine = detector.settings, f"{detector.backend} on {detector.device}"
+            settings, engine = detector.settings, engine_of(detector)
         journal = Journal(work, (__version__, digest, engine, detector.confidence, request.classes))
-        observer = Cluster(model, request) if request.cluster else Observer(model, request)
+        observer = (Cluster if request.cluster else Observer)(model, request, engine)
 
         def look(views: Sequence[View]) -> dict[View, Outcome]:
             return _look(views, observer, journal)
@@ -133,7 +133,7 @@ def _notes(request: Request, findings: Findings, counts: Tally, cell: float) -> 
     notes = []
     if not counts.whole["count"]:
         notes.append(
-            f"Nothing was found. Pixels are {findings.resolution * 1000:.3g} mm on the ground: if "
+            f"Nothing was found. Pixels are {findings.resolution * 1000:.4g} mm on the ground: if "
             "the model was trained at another resolution, give --object-size."
         )
     if counts.rows and all(row["count"] is None for row in counts.rows):

@@ -61,8 +61,10 @@ NOTHING = Candidates(np.empty((0, 4)), np.empty(0, np.float32), np.empty(0, np.i
 class Observer:
     """Detects in views. A fault of the detector is raised, since it would spoil every view."""
 
-    def __init__(self, bundle: Path, request: Request, threads: int | None = None) -> None:
-        self._bundle, self._request, self._threads = bundle, request, threads
+    def __init__(
+        self, bundle: Path, request: Request, engine: str, threads: int | None = None
+    ) -> None:
+        self._bundle, self._request, self._engine, self._threads = bundle, request, engine, threads
         self._detectors: dict[tuple[bool, float | None], Detector] = {}
 
     def observe_all(self, views: Sequence[View]) -> Generator[tuple[View, Outcome], None, None]:
@@ -97,7 +99,18 @@ class Observer:
                 tile=view.tiled,
                 object_size=view.object_pixels,
             )
+        # Engines round differently, so counts would depend on which machine drew a view.
+        engine = engine_of(self._detectors[manner])
+        if engine != self._engine:
+            raise EdgedetError(
+                f"The survey began with {self._engine}, but this part would run with {engine}. "
+                "Install the same extras on every machine."
+            )
         return self._detectors[manner]
+
+
+def engine_of(detector: Detector) -> str:
+    return f"{detector.backend} on {detector.device}"
 
 
 def try_reading(view: View) -> Pixels | str:
