@@ -2,6 +2,7 @@
 
 import os
 
+import cv2
 import numpy as np
 import pytest
 import rasterio
@@ -121,6 +122,21 @@ def test_no_data_is_neither_searched_nor_counted_as_ground(quick_survey, tmp_pat
     assert run.json["covered_m2"] == pytest.approx(26, rel=0.003)
     assert (run.json["windows"], run.json["windows_of_no_data"]) == (9, 6)
     assert quick_survey.tiles <= 3 * 5
+
+
+def test_a_ragged_outline_keeps_its_area_and_costs_only_its_own_tiles(quick_survey, tmp_path):
+    noise = cv2.resize(
+        np.random.default_rng(0).random((9, 11)), SIZE, interpolation=cv2.INTER_CUBIC
+    )
+    image, valid = spotted(SIZE, []), np.uint8(noise > 0.5) * 255
+    run = quick_survey(write_mosaic(tmp_path / "ragged.tif", image, mask=valid))
+    assert run.json["covered_m2"] == pytest.approx((valid > 0).sum() * 1e-4, rel=0.01)
+
+    valid[:] = 0
+    valid[100:200, 100:200] = 255
+    run = quick_survey(write_mosaic(tmp_path / "island.tif", spotted(SIZE, SPOTS), mask=valid))
+    assert_each_found_once(middles(run), SPOTS[valid[SPOTS[:, 1], SPOTS[:, 0]] > 0], 1)
+    assert quick_survey.tiles == 1
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections import defaultdict
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,12 +13,12 @@ import cv2
 import numpy as np
 import rasterio
 import shapely
-from rasterio import features, windows
+from rasterio import windows
 from rasterio.enums import ColorInterp, MaskFlags, Resampling
 from rasterio.errors import NotGeoreferencedWarning, RasterioError, RasterioIOError
-from rasterio.transform import Affine
 
 from edgedet.errors import EdgedetError
+from edgedet.field.survey.ground import areas_only
 from edgedet.field.survey.views import Pixels, View
 from edgedet.runtime.letterbox import FILL
 
@@ -43,16 +44,34 @@ class MosaicView(View):
         shape = -(-window.height // self.shrink), -(-window.width // self.shrink)
         with open_mosaic(self.path) as dataset:
             image, mask = _read(dataset, window, shape)
-        if mask is not None and mask.any() and not mask.all():
-            mask = features.sieve(mask, min(_SPECK_PIXELS, mask.size // 2))
         if mask is None or mask.all():
             return Pixels(image, shapely.box(*self.window))
-        if not mask.any():
-            return Pixels(None, shapely.Polygon())
-        cv2.copyTo(np.broadcast_to(np.uint8(FILL), image.shape), 1 - mask, image)
-        to_file = Affine(window.width / shape[1], 0, left, 0, window.height / shape[0], top)
-        patches = features.shapes(mask, mask, transform=to_file)
-        return Pixels(image, shapely.MultiPolygon([shapely.geometry.shape(p) for p, _ in patches]))
+        outline, mask = _without_specks(mask)
+        if outline.is_empty:
+            return Pixels(None, outline)
+        zoom = window.width / shape[1], window.height / shape[0]
+        valid = shapely.transform(outline, lambda xy: xy * zoom + (left, top))
+        return Pixels(cv2.copyTo(image, mask, np.full_like(image, FILL)), valid)
+
+
+def _without_specks(mask: np.ndarray) -> tuple[shapely.Geometry, np.ndarray]:
+    """The data's outline and its mask. GDAL's sieve and polygons take longer than decoding."""
+    rings, family = cv2.findContours(mask, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    least = min(_SPECK_PIXELS, mask.size / 4)
+    kept = {number: ring for number, ring in enumerate(rings) if cv2.contourArea(ring) > least}
+    holes = defaultdict(list)
+    for number, ring in kept.items():
+        holes[family[0, number, 3]].append(ring[:, 0] + 0.5)
+    patches = [
+        shapely.Polygon(ring[:, 0] + 0.5, holes[number])
+        for number, ring in kept.items()
+        if family[0, number, 3] < 0
+    ]
+    # Without the pixels' staircase, which would slow each later step.
+    outline = areas_only(shapely.GeometryCollection(patches)).simplify(0.9)
+    # The rings run through the centres of the outermost pixels.
+    outline = outline.buffer(0.5, join_style="mitre") & shapely.box(0, 0, *mask.shape[::-1])
+    return outline, cv2.drawContours(np.zeros_like(mask), list(kept.values()), -1, 1, cv2.FILLED)
 
 
 @contextmanager

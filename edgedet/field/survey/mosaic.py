@@ -98,8 +98,7 @@ def survey_mosaic(request: Request, settings: ModelSettings, look: Look) -> Find
     found = windows.join({view.window: seen.found for view, seen in sightings.items()})
     shapely.prepare(valid)
     found = found.take(shapely.intersects_xy(valid, centres(found.xyxy)))
-    # An outline that follows every pixel's corners would slow each later step.
-    outline = valid.simplify(shrink).segmentize(max(size) / 16)
+    outline = valid.segmentize(max(size) / 16)  # straight edges bend in another projection
     return Findings(
         ground,
         areas_only(ground.place(shapely.transform(outline, placement.degrees))),

@@ -76,10 +76,15 @@ class Observer:
             return pixels
         if pixels.image is None:
             return Sighting(NOTHING, pixels.valid)
-        found = self._detector(view)(pixels.image)
+        detector, size = self._detector(view), (pixels.image.shape[1], pixels.image.shape[0])
         corner, far_corner = np.reshape(view.window, (2, 2))
-        zoom = (far_corner - corner) / pixels.image.shape[1::-1]
-        xyxy = found.xyxy * np.tile(zoom, 2) + np.tile(corner, 2)
+        zoom = (far_corner - corner) / size
+        # No-data around the data would only cost tiles.
+        least = tile_size(detector.settings, view.object_pixels) if view.tiled else np.array(size)
+        data = (np.reshape(pixels.valid.bounds, (2, 2)) - corner) / zoom
+        left, top, right, bottom = window_around(data, least, size)
+        found = detector(pixels.image[top:bottom, left:right])
+        xyxy = (found.xyxy + np.array([left, top] * 2)) * np.tile(zoom, 2) + np.tile(corner, 2)
         return Sighting(Candidates(xyxy, found.confidence, found.class_id), pixels.valid)
 
     def close(self) -> None:
