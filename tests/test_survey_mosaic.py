@@ -124,6 +124,14 @@ def test_no_data_is_neither_searched_nor_counted_as_ground(quick_survey, tmp_pat
     assert quick_survey.tiles <= 3 * 5
 
 
+def test_black_shadows_are_ground_and_a_thin_black_frame_is_not(quick_survey, tmp_path):
+    image = spotted((1000, 800), [])
+    image[100:700, 200:240] = 0
+    image = np.pad(image, [(10, 10), (10, 10), (0, 0)])
+    run = quick_survey(write_mosaic(tmp_path / "a.tif", image, nodata=0))
+    assert run.json["covered_m2"] == pytest.approx(80, rel=0.002)
+
+
 def test_a_ragged_outline_keeps_its_area_and_costs_only_its_own_tiles(quick_survey, tmp_path):
     noise = cv2.resize(
         np.random.default_rng(0).random((9, 11)), SIZE, interpolation=cv2.INTER_CUBIC

@@ -24,8 +24,9 @@ from edgedet.runtime.letterbox import FILL
 
 # GDAL's default is a twentieth of the machine's memory.
 _CACHE_BYTES = 2**25
-# Smaller specks of no-data are deep shadows or highlights that happen to equal its value.
+# In pixels. Smaller islands and holes would only slow the geometry.
 _SPECK_PIXELS = 400
+_WIDEST_SHADOW = 63
 # Before rasterio 1.4, the second is not a kind of the first.
 _READ_FAULTS = (RasterioError, RasterioIOError)
 
@@ -139,9 +140,16 @@ def _read(
         image = cv2.cvtColor(image, cv2.COLOR_BGRA2BGR)
     elif MaskFlags.nodata in flags:
         blank = np.full(3, dataset.nodata)
-        mask = cv2.bitwise_not(cv2.inRange(image, blank, blank))
+        mask = _with_shadows(cv2.bitwise_not(cv2.inRange(image, blank, blank)))
     elif MaskFlags.per_dataset in flags:
         mask = dataset.read_masks(1, out_shape=shape, window=window)
     else:
         return image, None
     return image, (mask > 0).view(np.uint8)
+
+
+def _with_shadows(mask: np.ndarray) -> np.ndarray:
+    """Closes narrow gaps: shadows and highlights can equal the no-data value, yet are ground."""
+    side = _WIDEST_SHADOW
+    closed = cv2.morphologyEx(np.pad(mask, side), cv2.MORPH_CLOSE, np.ones((side, side), np.uint8))
+    return closed[side:-side, side:-side]
