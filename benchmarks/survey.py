@@ -3,8 +3,9 @@
     .venv/bin/python benchmarks/survey.py FOLDER [INPUT...]
 
 The imagery (3 GB) is written to FOLDER once and then reused. Each row is a new process, from its
-start to the last file written. `detector_s` is what the detector alone would need for all the
-pixels that hold data, given to it decoded. Exits with 1 if a row misses a target.
+start to the last file written. `loop_s` is a plain loop that only reads and detects, with no
+overlap between windows, no positions and no files; `again_s` is a second run, which finds the work
+done. Exits with 1 if a survey takes 1 GB, miscounts by 3%, or is 3 s slower than the loop.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ import sys
 import time
 from pathlib import Path
 
+import cv2
 import numpy as np
 import rasterio
 from rasterio.transform import Affine
@@ -32,7 +34,7 @@ from flights import at, write_photo
 MODEL = "edgedet-n.wheat"
 SIDE, PIXEL_METRES = 1024, 0.0005
 PHOTO_SIZE, PHOTO_STEP = (5472, 3648), (2048, 1024)
-MOST_MEGABYTES, MOST_COUNT_ERROR = 1000, 0.03
+MOST_MEGABYTES, MOST_COUNT_ERROR, MOST_EXTRA_SECONDS = 1000, 0.03, 3
 FIELD, HEADS = render_field(0)
 
 # getrusage would also count the parent's memory from before the exec.
@@ -77,11 +79,19 @@ INPUTS = {
 }
 
 
-def detector_seconds_per_pixel() -> float:
-    frame = np.tile(FIELD, (4, 4, 1))
+def plain_loop_seconds(source: Path) -> float:
+    started = time.perf_counter()
     with Detector(MODEL) as detector:
-        times = [sum(vars(detector.timed(frame)[1]).values()) for _ in range(4)]
-    return float(np.median(times)) / frame[..., 0].size
+        if source.is_dir():
+            for photo in source.iterdir():
+                detector(photo)
+        else:
+            with rasterio.open(source) as file:
+                for left, top in itertools.product(range(0, file.width, 4 * SIDE), repeat=2):
+                    bands = file.read(window=Window(left, top, 4 * SIDE, 4 * SIDE))
+                    if bands[3].any():
+                        detector(cv2.merge(list(bands[2::-1])))
+    return time.perf_counter() - started
 
 
 def run(source: Path, output: Path) -> tuple[float, float]:
@@ -102,11 +112,10 @@ def measure(folder: Path, name: str) -> dict[str, object]:
     seconds, megabytes = run(source, output)
     summary = json.loads((output / "survey.json").read_text())
     pixels = summary["covered_m2"] / PIXEL_METRES**2
-    searched = summary["photos"] * np.prod(PHOTO_SIZE) if source.is_dir() else pixels
     return {
         "input": name,
         "seconds": seconds,
-        "detector_s": searched * detector_seconds_per_pixel(),
+        "loop_s": plain_loop_seconds(source),
         "again_s": run(source, output)[0],
         "peak_mb": megabytes,
         "count": summary["count"],
@@ -117,11 +126,13 @@ def measure(folder: Path, name: str) -> dict[str, object]:
 if __name__ == "__main__":
     Path(sys.argv[1]).mkdir(parents=True, exist_ok=True)
     rows = [measure(Path(sys.argv[1]), name) for name in sys.argv[2:] or INPUTS]
-    times = dict.fromkeys(("seconds", "detector_s", "again_s"), ".1f")
+    times = dict.fromkeys(("seconds", "loop_s", "again_s"), ".1f")
     print_table(rows, {"input": "", **times, "peak_mb": ".0f", "count": "d", "count_error": ".1%"})
     sys.exit(
         any(
-            row["peak_mb"] >= MOST_MEGABYTES or abs(row["count_error"]) > MOST_COUNT_ERROR
+            row["peak_mb"] >= MOST_MEGABYTES
+            or abs(row["count_error"]) > MOST_COUNT_ERROR
+            or row["seconds"] > row["loop_s"] + MOST_EXTRA_SECONDS
             for row in rows
         )
     )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Sequence, Tuple
+from typing import NamedTuple, Sequence, Tuple
 
 import cv2
 import numpy as np
@@ -12,6 +12,7 @@ import shapely
 from edgedet.errors import EdgedetError
 from edgedet.field.pose import Pose
 from edgedet.field.survey.ground import Ground
+from edgedet.parallel import map_ahead
 from edgedet.sources.images import read_preview
 
 Shot = Tuple[Path, Pose, Tuple[int, int]]
@@ -20,6 +21,12 @@ _PAIRS = 5
 _PREVIEW_SIDE = 800
 _LEAST_MATCHES = 20
 _USUAL_GAP_METRES = 5
+
+
+class _Features(NamedTuple):
+    points: np.ndarray
+    descriptions: np.ndarray
+    size: tuple[int, ...]
 
 
 def check_agreement(
@@ -35,9 +42,11 @@ def check_agreement(
             )
             pairs.add(tuple(sorted([index, others[overlaps.argmax()]])))
     gaps, doubts = [], []
+    paths = sorted({shots[index][0] for pair in pairs for index in pair})
+    features = dict(zip(paths, map_ahead(_features, paths)))
     for first, second in sorted(pairs):
         pair = shots[first], shots[second]
-        matched = _matches(pair)
+        matched = _matches(features[pair[0][0]], features[pair[1][0]])
         if matched is None:
             continue
         gap, turned = (_gap(pair, points, ground) for points in (matched, 1 - matched))
@@ -55,25 +64,30 @@ def check_agreement(
     return round(float(np.median(gaps)), 2) if gaps else None, doubts
 
 
-def _matches(pair: Sequence[Shot]) -> np.ndarray | None:
-    """For each of the two photos, rows of (x, y) as shares of its size."""
+def _features(path: Path) -> _Features | None:
     try:
-        previews = [read_preview(path, _PREVIEW_SIDE) for path, _, _ in pair]
+        preview = read_preview(path, _PREVIEW_SIDE)
     except EdgedetError:  # a photo that owns no ground has not been decoded before
         return None
-    finder = cv2.ORB.create(1500)
-    points, descriptions = zip(*(finder.detectAndCompute(preview, None) for preview in previews))
-    if min(map(len, points)) < _LEAST_MATCHES:
+    points, descriptions = cv2.ORB.create(1500).detectAndCompute(preview, None)
+    if len(points) < _LEAST_MATCHES:
         return None
-    ranked = cv2.BFMatcher(cv2.NORM_HAMMING).knnMatch(descriptions[0], descriptions[1], k=2)
-    clear = [best for best, second in ranked if best.distance < 0.8 * second.distance]
+    return _Features(np.array([point.pt for point in points]), descriptions, preview.shape[1::-1])
+
+
+def _matches(first: _Features | None, second: _Features | None) -> np.ndarray | None:
+    """For each of the two photos, rows of (x, y) as shares of its size."""
+    if first is None or second is None:
+        return None
+    ranked = cv2.BFMatcher(cv2.NORM_HAMMING).knnMatch(first.descriptions, second.descriptions, k=2)
+    clear = [best for best, next_best in ranked if best.distance < 0.8 * next_best.distance]
     if len(clear) < _LEAST_MATCHES:
         return None
-    pixels = np.array([(points[0][m.queryIdx].pt, points[1][m.trainIdx].pt) for m in clear])
+    pixels = np.array([(first.points[m.queryIdx], second.points[m.trainIdx]) for m in clear])
     consistent = cv2.findHomography(pixels[:, 0], pixels[:, 1], cv2.RANSAC, 4)[1].ravel() > 0
     if consistent.sum() < _LEAST_MATCHES:
         return None
-    return (pixels[consistent] / [preview.shape[1::-1] for preview in previews]).swapaxes(0, 1)
+    return (pixels[consistent] / [first.size, second.size]).swapaxes(0, 1)
 
 
 def _gap(pair: Sequence[Shot], matched: np.ndarray, ground: Ground) -> float:

@@ -19,6 +19,7 @@ from edgedet.field.survey.findings import Findings
 from edgedet.field.survey.tally import Tally
 from edgedet.field.survey.views import centres, try_reading, window_around
 from edgedet.figures import render
+from edgedet.parallel import map_ahead
 from edgedet.predict.drawing import draw
 from edgedet.runtime.detections import Detections
 from edgedet.sources.images import encode_jpeg
@@ -109,20 +110,20 @@ def _samples(findings: Findings, class_names: tuple[str, ...]) -> Iterator[tuple
     side = np.full(
         2, _OBJECTS_ACROSS_SAMPLE * np.median(found.xyxy[:, 2:] - found.xyxy[:, :2])
     ).round()
-    shown = set()
+    shown = {}
     for index in ((np.arange(_SAMPLES) + 0.5) * len(middles) / _SAMPLES).astype(int):
         view = findings.views[findings.seen_in[index]]
         corner = np.array(view.window[:2])
         extent = view.window[2] - corner[0], view.window[3] - corner[1]
         inner = window_around(np.tile(middles[index] - corner, 2), side, extent)
         left, top, right, bottom = (inner + np.tile(corner, 2)).tolist()
-        view = replace(view, window=(left, top, right, bottom))
-        pixels = "" if view in shown else try_reading(view)
-        shown.add(view)
+        shown[replace(view, window=(left, top, right, bottom))] = findings.seen_in[index]
+    for (view, origin), pixels in zip(shown.items(), map_ahead(try_reading, shown)):
+        left, top, right, bottom = view.window
         if isinstance(pixels, str) or pixels.image is None:
             continue
         inside = ((middles > (left, top)) & (middles < (right, bottom))).all(1)
-        near = found.take(inside & (findings.seen_in == findings.seen_in[index]))
+        near = found.take(inside & (findings.seen_in == origin))
         zoom = _SAMPLE_SIDE / max(right - left, bottom - top)
         size = max(1, round((right - left) * zoom)), max(1, round((bottom - top) * zoom))
         boxes = Detections((near.xyxy - (left, top) * 2) * zoom, *near[1:], class_names)
