@@ -68,18 +68,13 @@ def test_the_other_board_commands_run_on_python_38(wheel, fields):
     assert edgedet("predict", "edgedet-n.wheat", fields, "--classes", "wheat_head")[0]["count"] > 0
 
 
-def test_the_power_meters_and_scores_pass_on_python_38(wheel, board_python, tmp_path):
-    succeed(board_python, "-m", "venv", tmp_path, cwd=tmp_path)
-    succeed("bin/pip", "install", *(wheel / "dist").glob("*.whl"), "pycocotools", cwd=tmp_path)
-    pass_tests(tmp_path, ["power", "metrics"], "-k", "not real_line")
-
-
-def test_surveys_pass_on_python_38(wheel, board_python, tmp_path):
+def test_the_power_meters_scores_and_surveys_pass_on_python_38(wheel, board_python, tmp_path):
     assert 'install ".[maps]"' in run("bin/edgedet", "survey", "a", "b", cwd=wheel).stderr
     succeed(board_python, "-m", "venv", tmp_path, cwd=tmp_path)
-    succeed("bin/pip", "install", f"{next((wheel / 'dist').glob('*.whl'))}[maps]", cwd=tmp_path)
+    with_maps = f"{next((wheel / 'dist').glob('*.whl'))}[maps]"
+    succeed("bin/pip", "install", with_maps, "pycocotools", cwd=tmp_path)
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
-    names = ["positions", "plots", "survey_mosaic", "survey_photos"]
+    names = ["power", "metrics", "positions", "plots", "survey_mosaic", "survey_photos"]
     pass_tests(tmp_path, names, "-k", "not real_")
 
 

@@ -133,11 +133,10 @@ def _read(
     bands, flags = colour_bands(dataset), dataset.mask_flag_enums[0]
     if ColorInterp.alpha in dataset.colorinterp:
         bands.append(dataset.colorinterp.index(ColorInterp.alpha) + 1)
-    image: np.ndarray = np.empty((*shape, len(bands)), np.uint8)
-    dataset.read(bands, out=image.transpose(2, 0, 1), window=window, resampling=Resampling.average)
+    planes = dataset.read(bands, out_shape=shape, window=window, resampling=Resampling.average)
+    image = cv2.merge(list(planes[:3]))  # quicker than having GDAL interleave them
     if len(bands) == 4:
-        mask = cv2.extractChannel(image, 3)
-        image = cv2.cvtColor(image, cv2.COLOR_BGRA2BGR)
+        mask = planes[3]
     elif MaskFlags.nodata in flags:
         blank = np.full(3, dataset.nodata)
         mask = _with_shadows(cv2.bitwise_not(cv2.inRange(image, blank, blank)))
