@@ -10,7 +10,8 @@ import numpy as np
 
 from edgedet.data.dataset import Dataset
 from edgedet.data.rendered import render_field
-from edgedet.sources.images import IMAGE_SUFFIXES, images_at, read_image
+from edgedet.sources.images import images_at, read_image
+from edgedet.sources.opening import names_images
 from edgedet.sources.video import VideoSource
 
 _FRAMES = 16
@@ -30,7 +31,7 @@ def gather_frames(source: str | None, data: Path | None, dataset: Dataset | None
     name = str(data) if source is None and data else source
     if name is None:
         return Frames("rendered", [render_field(seed)[0] for seed in range(4)])
-    if "://" not in name and (Path(name).is_dir() or Path(name).suffix.lower() in IMAGE_SUFFIXES):
+    if names_images(name):
         return Frames(name, _spread(images_at(Path(name))))
     video = VideoSource(name)
     return Frames(str(video), video.sample(_FRAMES))

@@ -1,6 +1,7 @@
 """`edgedet doctor`."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import Optional
 
 import typer
@@ -12,6 +13,10 @@ from edgedet.errors import EdgedetError
 
 def command(
     model: Optional[str] = typer.Argument(None, help="A bundle to build, self-test and cache."),
+    source: Optional[str] = typer.Option(None, help="A camera, URL or pipeline to try."),
+    output: Optional[Path] = typer.Option(
+        None, "--output", "-o", help="Where the flight will be recorded. Default: here."
+    ),
     device: Optional[str] = DEVICE,
     as_json: bool = typer.Option(False, "--json", help="Print JSON."),
 ) -> None:
@@ -19,7 +24,7 @@ def command(
     from edgedet.doctor.checkup import check_up
 
     findings = []
-    for finding in check_up(model, device):
+    for finding in check_up(model, device, source, output):
         findings.append(finding)
         if not as_json:
             print(f"{finding.status:8} {finding.check:14} {finding.detail}", flush=True)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Iterator
 
 from edgedet import jetson
 from edgedet.bundle import PLUGIN_GRAPH
+from edgedet.doctor.camera import check_camera_and_disk
 from edgedet.doctor.coral import check_coral
 from edgedet.doctor.finding import Finding
 from edgedet.doctor.gpu import check_gpu
@@ -16,7 +18,12 @@ from edgedet.runtime.backends.tensorrt.engines import open_engine
 from edgedet.runtime.detector import Detector, open_bundle
 
 
-def check_up(model: str | None = None, device: str | None = None) -> Iterator[Finding]:
+def check_up(
+    model: str | None = None,
+    device: str | None = None,
+    source: str | None = None,
+    output: Path | None = None,
+) -> Iterator[Finding]:
     board = jetson.find_board()
     yield from check_system(board)
     yield from check_gpu(on_board=board is not None)
@@ -26,6 +33,8 @@ def check_up(model: str | None = None, device: str | None = None) -> Iterator[Fi
             yield from _preflight(model, device, board)
         except EdgedetError as error:
             yield Finding.of_error("Model", error)
+    if source is not None or output:
+        yield from check_camera_and_disk(source, output)
 
 
 def _preflight(model: str, device: str | None, board: jetson.Board | None) -> Iterator[Finding]:

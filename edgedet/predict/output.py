@@ -6,8 +6,9 @@ import os
 import shutil
 import tempfile
 from collections import Counter
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Sequence
+from typing import Iterator, Sequence
 
 import numpy as np
 
@@ -17,12 +18,23 @@ from edgedet.predict.tables import Outcome, as_json, boxes_csv, counts_csv
 from edgedet.sources.images import encode_jpeg
 
 DRAWN = "drawn"
+LOG = "detections.jsonl"
 _INCOMPLETE = "incomplete"
 _TABLES = {"detections.json": as_json, "detections.csv": boxes_csv, "counts.csv": counts_csv}
 
 
 def drawn_folders(output: Path) -> list[Path]:
     return [(output / DRAWN).resolve(), (output / _INCOMPLETE / DRAWN).resolve()]
+
+
+@contextmanager
+def writing_to(output: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise EdgedetError(
+            f"Cannot write to {output}: {error.strerror}. Give -o a folder that can be written."
+        ) from error
 
 
 class OutputFolder:
@@ -33,13 +45,9 @@ class OutputFolder:
         self._root, self._names = _own_names(images)
         for folder in (path, path / _INCOMPLETE):  # refuse now, and not after the work
             replaceable_labels(folder)
-        try:
+        with writing_to(path):
             path.mkdir(parents=True, exist_ok=True)
             self._staging = Path(tempfile.mkdtemp(prefix=".partial-", dir=path))
-        except OSError as error:
-            raise EdgedetError(
-                f"Cannot write to {path}: {error.strerror}. Give -o a folder that can be written."
-            ) from error
 
     def add_drawing(self, image: Path, drawing: np.ndarray) -> None:
         self._stage(DRAWN / self._names[image], encode_jpeg(drawing))

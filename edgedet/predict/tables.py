@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import json
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Iterator, Sequence
 
+import numpy as np
+
 from edgedet.runtime.detections import Detections
+from edgedet.runtime.stream import StreamResult
 from edgedet.tables import as_csv
+
+DEGREE_DECIMALS = 8
+"""About a millimetre."""
 
 
 @dataclass(frozen=True)
@@ -23,7 +30,31 @@ class Outcome:
 
 def as_json(outcomes: Sequence[Outcome]) -> str:
     """A list with a line for each image. A failed image has null for its count, never 0."""
-    return "[\n" + ",\n".join(json.dumps(_record(outcome)) for outcome in outcomes) + "\n]\n"
+    return "[\n" + ",\n".join(map(json_line, outcomes)) + "\n]\n"
+
+
+def json_line(outcome: Outcome) -> str:
+    return json.dumps(_record(outcome))
+
+
+def frame_record(result: StreamResult, positions: np.ndarray | None) -> dict[str, Any]:
+    """As an image's, with the frame's times, and each box's id and position where they exist."""
+    record = {
+        "frame": result.number,
+        "seconds": None if result.seconds is None else round(result.seconds, 3),
+        "captured_at": None if result.captured_at is None else round(result.captured_at, 3),
+        "dropped": result.dropped,
+        "gap": round(result.gap, 3),
+        "counts": result.counts,
+        **_found_record(result, result.size),
+    }
+    if result.tracker_id is not None:
+        for box, tracker_id in zip(record["detections"], result.tracker_id.tolist()):
+            box["tracker_id"] = tracker_id
+    if positions is not None:
+        for box, place in zip(record["detections"], positions.round(DEGREE_DECIMALS).tolist()):
+            box["longitude"], box["latitude"] = (None, None) if math.isnan(place[0]) else place
+    return record
 
 
 def boxes_csv(outcomes: Sequence[Outcome]) -> str:
@@ -57,10 +88,13 @@ def _record(outcome: Outcome) -> dict[str, Any]:
             "count": None,
             "detections": None,
         }
+    return {"image": str(outcome.path), **_found_record(found, outcome.size)}
+
+
+def _found_record(found: Detections, size: tuple[int, int]) -> dict[str, Any]:
     return {
-        "image": str(outcome.path),
-        "width": outcome.size[0],
-        "height": outcome.size[1],
+        "width": size[0],
+        "height": size[1],
         "backend": found.backend,
         "tiles": found.tiles,
         "capped": found.capped,

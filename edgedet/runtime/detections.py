@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any, Sequence
 
 import numpy as np
 
@@ -21,6 +22,8 @@ class Detections:
     tiles: int = 1
     capped: bool = False
     """True when `max_detections` left objects out."""
+    tracker_id: np.ndarray | None = None
+    """With tracking, a number that each object keeps from frame to frame."""
 
     def __post_init__(self) -> None:
         count = len(self.confidence)
@@ -45,4 +48,18 @@ class Detections:
             xyxy=self.xyxy[chosen],
             confidence=self.confidence[chosen],
             class_id=self.class_id[chosen],
+            tracker_id=None if self.tracker_id is None else self.tracker_id[chosen],
         )
+
+    def to_supervision(self) -> Any:
+        """As `supervision.Detections`, for its annotators, zones and trackers."""
+        from edgedet.runtime.supervision import to_supervision
+
+        return to_supervision(self)
+
+    @staticmethod
+    def from_supervision(found: Any, class_names: Sequence[str] | None = None) -> Detections:
+        """Keeps the rows' order. Without `class_names`, it takes the names that the rows carry."""
+        from edgedet.runtime.supervision import from_supervision
+
+        return from_supervision(found, class_names)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 import weakref
-from collections import deque
 from dataclasses import replace
-from typing import Callable, Iterable, Iterator, Sequence
+from typing import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -17,8 +17,11 @@ from edgedet.runtime.backends import Backend, open_backend
 from edgedet.runtime.detections import Detections
 from edgedet.runtime.lane import StageSeconds
 from edgedet.runtime.pipeline import Pipeline
+from edgedet.runtime.stream import Stream
 from edgedet.runtime.tiling import scale_for
+from edgedet.sources.feed import Feed
 from edgedet.sources.images import Frame, as_bgr
+from edgedet.sources.opening import Source, open_feed
 
 
 class Detector:
@@ -85,8 +88,9 @@ class Detector:
             scale=scale,
             backend=self.backend,
         )
+        self._live_feeds: weakref.WeakSet[Feed] = weakref.WeakSet()
         # Also runs at exit, while CUDA is still up.
-        self._release = weakref.finalize(self, _release, self._pipeline, backend)
+        self._release = weakref.finalize(self, _release, self._live_feeds, self._pipeline, backend)
 
     def __call__(self, frame: Frame, *, color: str = "bgr") -> Detections:
         """Detect in a uint8 array (BGR unless `color="rgb"`), a PIL image or an image file."""
@@ -97,27 +101,31 @@ class Detector:
         seconds = StageSeconds()
         return self._select(self._pipeline.submit(as_bgr(frame, color), seconds)()), seconds
 
-    def stream(self, frames: Iterable[Frame], *, color: str = "bgr") -> Iterator[Detections]:
-        """Each frame's detections, in order. The source may reuse one buffer.
+    def stream(
+        self,
+        source: Source,
+        *,
+        color: str = "bgr",
+        track: bool = False,
+        keep_frames: bool = False,
+        on_gap: Callable[[float], object] | None = None,
+        give_up_after: float | None = None,
+    ) -> Stream:
+        """Each frame's detections, in order. A live source gives its newest frame, a file all.
 
-        An accelerator works on one frame while the next is fetched and prepared, so a result
-        comes a frame later than from a plain call, or more with several TPUs.
+        Args:
+            source: A video, a folder of images, a camera (0, "/dev/video0" or "csi:0"), a URL, a
+                GStreamer pipeline, or any iterable of frames, which may reuse one buffer.
+            color: The channel order of an iterable's arrays.
+            track: Give each result a `tracker_id`, and `counts` of the objects so far.
+            keep_frames: Give each result its `frame`. Kept results then keep their frames too.
+            on_gap: Called with the seconds of silence when a live source stops sending.
+            give_up_after: Seconds of silence that end in an error. Default: keep reconnecting.
         """
-        if isinstance(frames, (str, os.PathLike)) or getattr(frames, "ndim", 4) != 4:
-            raise EdgedetError("stream takes an iterable of frames, such as a list or a generator.")
-        pending: deque[Callable[[], Detections]] = deque()
-        remaining = iter(frames)
-        while True:
-            try:
-                frame = as_bgr(next(remaining), color)
-                pending.append(self._pipeline.submit(frame, StageSeconds()))
-            except Exception as stop:  # the end, or a fault: earlier frames are still owed
-                yield from (self._select(collect()) for collect in pending)
-                if isinstance(stop, StopIteration):
-                    return
-                raise
-            if len(pending) == len(self._pipeline.lanes):
-                yield self._select(pending.popleft()())
+        feed = open_feed(source, color, on_gap, give_up_after, copy=track or keep_frames)
+        if feed.is_live:
+            self._live_feeds.add(feed)
+        return Stream(feed, self._pipeline, self._select, track=track, keep_frames=keep_frames)
 
     def close(self) -> None:
         self._release()
@@ -136,12 +144,16 @@ class Detector:
         return found
 
 
-def _release(pipeline: Pipeline, backend: Backend) -> None:
+def _release(live_feeds: Iterable[Feed], pipeline: Pipeline, backend: Backend) -> None:
+    for feed in list(live_feeds):
+        feed.close()
     pipeline.close()
     backend.close()
 
 
 def open_bundle(model: str | os.PathLike[str]) -> Bundle:
+    if re.search(r"\w://| ! ", os.fspath(model)):  # it may hold a password, so it is not quoted
+        raise EdgedetError("The model is an address. Give a model's name or file, then the source.")
     path = locate(model)
     if is_bundle(path):
         return read_bundle(path)
