@@ -171,11 +171,11 @@ class VideoRun:
             "source": self._footage.name,
             **self._options.about,
             "frames": self._frames,
-            "dropped": latest.dropped if latest else None,
+            "dropped": latest.dropped if latest is not None else None,
             "gaps": self._gaps + self._is_silent,
-            "seconds": latest.seconds if latest else None,
+            "seconds": latest.seconds if latest is not None else None,
             "fps": round(self._frames / max(seconds, 1e-9), 1),
-            "counts": latest.counts if latest else None,
+            "counts": latest.counts if latest is not None else None,
             "frames_without_pose": self._positions.frames_without if self._positions else None,
         }
 
