@@ -2,18 +2,42 @@
 
 from __future__ import annotations
 
+import argparse
+import hashlib
 import os
 import shutil
 from pathlib import Path
 
 from contenders import PEER_ENVIRONMENT, Contender
 
+from edgedet.bundle import write_bundle
+from edgedet.data.dataset import Dataset
+
 EQUAL_SIZE = "Ultralytics OpenVINO INT8 at 512 px"
+IMPORTED = "The peer's weights in edgedet"
 _FORMS = {
     "ONNX": ("peer.onnx", {"format": "onnx"}),
     "OpenVINO": ("peer_openvino_model", {"format": "openvino"}),
     "OpenVINO INT8": ("peer_int8_openvino_model", {"format": "openvino", "quantize": 8}),
 }
+
+
+def peer_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data", type=Path, required=True, help="a one-class dataset with splits")
+    parser.add_argument("--peer", type=Path, required=True, help="an Ultralytics YOLO11n .pt")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="for exports")
+    return parser
+
+
+def imported_peer(arguments: argparse.Namespace) -> Contender:
+    """Exported afresh, since our own export is what changes."""
+    from edgedet.export.exporter import export
+
+    path = arguments.work / "peer.edgedet"
+    write_bundle(path, export(arguments.peer, data=arguments.data))
+    return Contender(IMPORTED, str(path), ours=True)
 
 
 def calibration_data(calibration: list[Path], folder: Path) -> Path:
@@ -25,10 +49,13 @@ def calibration_data(calibration: list[Path], folder: Path) -> Path:
     return data
 
 
-def peer_forms(checkpoint: Path, calibration: list[Path], folder: Path) -> list[Contender]:
+def peer_forms(checkpoint: Path, dataset: Dataset, work: Path) -> list[Contender]:
     os.environ.update(PEER_ENVIRONMENT)
     from ultralytics import YOLO
 
+    calibration = [photo.path for photo in dataset.train[::4]]
+    inputs = hashlib.sha256(checkpoint.read_bytes() + str(calibration).encode()).hexdigest()
+    folder = work / inputs[:12]
     data = calibration_data(calibration, folder)
     weights = shutil.copyfile(checkpoint, folder / "peer.pt")
 
@@ -41,10 +68,11 @@ def peer_forms(checkpoint: Path, calibration: list[Path], folder: Path) -> list[
     return forms
 
 
-def peer_at_512(folder: Path) -> Contender:
-    """Its fastest form at our input size. `peer_forms` must have filled the folder."""
+def peer_at_512(checkpoint: Contender) -> Contender:
+    """The fastest form, at our input size, of the first of `peer_forms`."""
     from ultralytics import YOLO
 
+    folder = Path(checkpoint.model).parent
     exported = folder / "small_int8_openvino_model"
     if not exported.exists():
         weights = shutil.copyfile(folder / "peer.pt", folder / "small.pt")

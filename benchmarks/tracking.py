@@ -1,5 +1,6 @@
-"""Our tracker against those of Roboflow's `trackers`, on rendered flights with known truth.
+"""Our tracker against Roboflow's `trackers` and Norfair, on rendered flights with known truth.
 
+    .venv/bin/pip install --no-deps trackers norfair filterpy
     .venv/bin/python benchmarks/tracking.py [--data GWHD_FOLDER]
 
 A camera flies over a rendered field, or with --data over a mosaic of real photos. Every tracker
@@ -12,14 +13,16 @@ import argparse
 import sys
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import cv2
+import norfair
 import numpy as np
 import trackers
 from mosaic import mosaic
+from norfair.camera_motion import MotionEstimator
 from trackers.eval.clear import compute_clear_metrics
 from trackers.eval.identity import compute_identity_metrics
 
@@ -37,6 +40,10 @@ SIGHTINGS = 3
 """Every tracker's ids count once they have been seen this often."""
 LOW_CONFIDENCE = 0.1
 """The peers' second stage wants weak boxes too."""
+NORFAIR_PIXELS = 30
+"""Its matching distance, under half a head."""
+
+Update = Callable[[Detections, np.ndarray, int], Detections]
 
 
 @dataclass(frozen=True)
@@ -81,20 +88,21 @@ def fly(
         yield number, frame, ids, visible[ids]
 
 
-def contenders(confidence: float) -> dict[str, Callable[[Detections, np.ndarray, int], Detections]]:
+def contenders(confidence: float) -> dict[str, Update]:
     """The peers' thresholds are set to the model's own, since their defaults would find little."""
 
-    def ours(with_frames: bool) -> Callable[[Detections, np.ndarray, int], Detections]:
+    def ours(with_frames: bool) -> Update:
         tracker = Tracker()
         return lambda found, frame, number: tracker.update(
             found[found.confidence >= confidence], frame if with_frames else None, number=number
         )
 
-    def peer(kind: Any, with_frames: bool) -> Callable[[Detections, np.ndarray, int], Detections]:
+    def peer(kind: Any, with_frames: bool) -> Update:
         tracker = kind(track_activation_threshold=confidence, high_conf_det_threshold=confidence)
 
-        def update(found: Detections, frame: np.ndarray, _: int) -> Detections:
-            tracked = tracker.update(found.to_supervision(), frame if with_frames else None)
+        def update(found: Detections, frame: np.ndarray, number: int) -> Detections:
+            pixels = frame if with_frames else None
+            tracked = tracker.update(found.to_supervision(), pixels, timestamp=number / 30)
             return Detections.from_supervision(tracked[tracked.tracker_id >= 0], found.class_names)
 
         return update
@@ -104,7 +112,24 @@ def contenders(confidence: float) -> dict[str, Callable[[Detections, np.ndarray,
         "edgedet, boxes only": ours(with_frames=False),
         "BoT-SORT": peer(trackers.BoTSORTTracker, with_frames=True),
         "ByteTrack": peer(trackers.ByteTrackTracker, with_frames=False),
+        "Norfair": norfair_with_camera_motion(confidence),
     }
+
+
+def norfair_with_camera_motion(confidence: float) -> Update:
+    tracker = norfair.Tracker("euclidean", NORFAIR_PIXELS, initialization_delay=0)
+    estimator = MotionEstimator()
+
+    def update(found: Detections, frame: np.ndarray, _: int) -> Detections:
+        found = found[found.confidence >= confidence]
+        centres = (found.xyxy[:, :2] + found.xyxy[:, 2:]) / 2
+        given = [norfair.Detection(centre[None]) for centre in centres]
+        tracked = tracker.update(given, coord_transformations=estimator.update(frame))
+        ids = {id(each.last_detection): each.id for each in tracked}
+        numbers = np.array([ids.get(id(each), -1) for each in given])
+        return replace(found, tracker_id=numbers)[numbers >= 0]
+
+    return update
 
 
 def counted(ids: list[np.ndarray]) -> int:

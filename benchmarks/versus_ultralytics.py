@@ -7,8 +7,6 @@ Exits with 1 when a target is missed. Run it on a quiet machine.
 
 from __future__ import annotations
 
-import argparse
-import hashlib
 import json
 import multiprocessing
 import subprocess
@@ -21,17 +19,16 @@ from typing import Any
 
 import numpy as np
 from contenders import Contender, Loaded
-from peer_exports import EQUAL_SIZE, peer_at_512, peer_forms
+from peer_exports import EQUAL_SIZE, IMPORTED, imported_peer, peer_at_512, peer_forms, peer_parser
 
 from edgedet import Detections
-from edgedet.bundle import write_bundle
 from edgedet.cli.printing import print_table
 from edgedet.data.dataset import Photo
 from edgedet.data.formats import read_dataset
 from edgedet.metrics.scores import score
 from edgedet.sources.images import read_image
 
-HEADLINE, PAPER, IMPORTED = "edgedet-n.wheat", "lsm-yolo.wheat", "The peer's weights in edgedet"
+HEADLINE, PAPER = "edgedet-n.wheat", "lsm-yolo.wheat"
 WARM_UP_FRAMES = 5
 # Long enough for the last contender's spinning threads to go to sleep.
 PAUSE_SECONDS = 0.3
@@ -139,28 +136,18 @@ def targets(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="a one-class dataset with splits")
-    parser.add_argument("--peer", type=Path, required=True, help="an Ultralytics YOLO11n .pt")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="for exports")
+    parser = peer_parser(__doc__)
     parser.add_argument("--json", type=Path, help="also write the figures here")
     arguments = parser.parse_args()
 
-    from edgedet.export.exporter import export
-
     dataset = read_dataset(arguments.data)
-    calibration = [photo.path for photo in dataset.train[::4]]
-    inputs = hashlib.sha256(arguments.peer.read_bytes() + str(calibration).encode()).hexdigest()
-    work = arguments.work / inputs[:12]
-    imported = work / "peer.edgedet"
-    write_bundle(imported, export(arguments.peer, data=arguments.data))
+    forms = peer_forms(arguments.peer, dataset, arguments.work)
     contenders = [
         Contender(HEADLINE, HEADLINE, ours=True),
         Contender(PAPER, PAPER, ours=True),
-        Contender(IMPORTED, str(imported), ours=True),
-        *peer_forms(arguments.peer, calibration, work),
-        peer_at_512(work),
+        imported_peer(arguments),
+        *forms,
+        peer_at_512(forms[0]),
     ]
 
     rows = measure(contenders, dataset.scored, arguments.rounds)

@@ -1,8 +1,11 @@
 """Videos, cameras and a detector with known answers."""
 
 import json
+import string
+import sys
 import threading
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import cv2
@@ -14,11 +17,12 @@ from edgedet.runtime.backends import Backend
 
 SIZE = (320, 160)
 MODEL = "blobs"
+SERVICE = Path(__file__).parent.parent / "examples/edgedet.service"
 
 
-def use_blob_model(monkeypatch, *, seconds=0.0, names=("thing",)):
+def use_blob_model(monkeypatch, *, seconds=0.0):
     """Every Detector then finds coloured patches, whatever the shipped weights are."""
-    own = settings(size=SIZE, class_names=names)
+    own = settings(size=SIZE)
     look = blob_network(own)
 
     def network(pixels):
@@ -66,6 +70,14 @@ def read_log(folder):
 
 def read_summary(folder):
     return json.loads((folder / "summary.json").read_text())
+
+
+def service_command(model, source, state):
+    """The example unit's command, as systemd would fill it in."""
+    program, *words = SERVICE.read_text().partition("ExecStart=")[2].splitlines()[0].split()
+    values = {"MODEL": model, "SOURCE": source, "STATE_DIRECTORY": state}
+    here = Path(sys.executable).with_name(Path(program).name)
+    return [str(here), *(string.Template(word).substitute(values) for word in words)]
 
 
 def wait_until(condition, seconds=30):

@@ -1,8 +1,10 @@
-"""Streams in real time: a real RTSP server, signals, and long runs."""
+"""Streams in real time: a real RTSP server, GStreamer, signals and long runs."""
 
 import functools
+import gc
 import http.server
 import itertools
+import json
 import shutil
 import signal
 import subprocess
@@ -21,13 +23,18 @@ from footage import (
     read_log,
     read_summary,
     read_video,
+    service_command,
     use_blob_model,
     wait_until,
     write_video,
 )
 from rtsp import PASSWORD, RtspCamera
+from support import outputs_for, settings
 
 from edgedet import Detector, EdgedetError
+from edgedet.runtime.pipeline import Pipeline
+from edgedet.runtime.stream import Stream
+from edgedet.sources.opening import open_feed
 
 pytestmark = pytest.mark.slow
 EDGEDET = Path(sys.executable).with_name("edgedet")
@@ -47,13 +54,12 @@ def rtsp(tmp_path):
 
 @pytest.fixture
 def flying(rtsp, tmp_path):
-    """`predict` in a process of its own, once it has logged a frame, and its folder."""
-    command = [EDGEDET, "predict", "edgedet-n.wheat", rtsp.url, "--track", "--record", "-o", "out"]
+    """The example service's process, once it has logged a frame, and its folder."""
+    command = [*service_command("edgedet-n.wheat", rtsp.url, "out"), "--record"]
     folder = tmp_path / "out/stream-001"
-    with (
-        (tmp_path / "printed").open("w") as printed,
-        subprocess.Popen(command, cwd=tmp_path, stdout=printed, stderr=printed) as process,
-    ):
+    with (tmp_path / "printed").open("w") as printed:
+        process = subprocess.Popen(command, cwd=tmp_path, stdout=printed, stderr=printed)
+    with process:
         try:
             wait_until(lambda: '"frame"' in logged(folder))
             yield process, folder
@@ -184,3 +190,50 @@ def test_a_video_at_a_web_address_is_a_file(monkeypatch, tmp_path):
         with pytest.raises(EdgedetError, match="incomplete"):
             list(detector.stream(f"{address}/cut.mkv"))
         server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def gstreamer_edgedet(tmp_path_factory):
+    """Runs edgedet as JetPack does: on the system's OpenCV, which has GStreamer, and its NumPy."""
+    python, folder = "/usr/bin/python3", tmp_path_factory.mktemp("gstreamer")
+    if subprocess.run([python, "-c", "import cv2"], capture_output=True).returncode:
+        pytest.skip("needs Debian's python3-opencv, with GStreamer's base plugins")
+    install = [sys.executable, "-m", "pip", "--python", python, "install", "-q", "--no-compile"]
+    install += ["--target", folder]
+    subprocess.run([*install, "filelock", "pillow", "pyyaml", "rich", "typer"], check=True)
+    subprocess.run([*install, "--no-deps", "onnxruntime"], check=True)
+    environment = {"PYTHONPATH": f"{Path(__file__).parent.parent}:{folder}"}
+
+    def predict(*arguments):
+        command = [python, "-m", "edgedet", "predict", "edgedet-n.wheat", *arguments, "--json"]
+        return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=60)
+
+    return predict
+
+
+def test_gstreamer_pipelines_are_files_or_live(gstreamer_edgedet):
+    caps = "video/x-raw,width=320,height=240,framerate=30/1"
+    rows = json.loads(gstreamer_edgedet(f"videotestsrc num-buffers=40 ! {caps}").stdout)
+    assert [(row["frame"], row["width"]) for row in rows] == [(n, 320) for n in range(40)]
+    rows = json.loads(gstreamer_edgedet(f"videotestsrc is-live=1 ! {caps}", "--time", "1s").stdout)
+    assert 0.5 < rows[-1]["captured_at"] - rows[0]["captured_at"] < 1.1
+
+    failed = gstreamer_edgedet(f"nosuchsrc password={PASSWORD} ! {caps}")
+    assert failed.returncode == 1
+    assert "gst-launch-1.0" in failed.stderr
+    assert PASSWORD not in failed.stdout + failed.stderr
+
+
+def test_100000_frames_leave_nothing_behind():
+    """By the interpreter's own count of blocks. benchmarks/streams.py has megabytes and times."""
+    small = settings(size=(64, 64), average_boxes=False)
+    outputs = outputs_for([((4, 4, 12, 12), 0.9, 0)], small)
+    pipeline = Pipeline(lambda _: outputs, small, confidence=0.5)
+    feed = open_feed(itertools.repeat(numbered(0, small.size), 100_000))
+    blocks = []
+    for result in Stream(feed, pipeline, lambda found: found, track=False, keep_frames=True):
+        if result.number % 20_000 == 19_999:
+            gc.collect()
+            blocks.append(sys.getallocatedblocks())
+    assert (len(blocks), len(result)) == (5, 1)
+    assert blocks[-1] - blocks[0] < 1000

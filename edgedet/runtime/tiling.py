@@ -21,7 +21,7 @@ _OWNERSHIP_SLACK = 0.02
 _EDGE_SLACK = 0.01
 _SAME_OBJECT_IOU = 0.5
 # Network pixels. Training shows the smallest tenth of the objects at 23, and the median near this.
-_TYPICAL_OBJECT_SIDE = 38
+TYPICAL_OBJECT_SIDE = 38
 _LEAST_OBJECT_PIXELS = 4
 _STATED_SCALE_SLACK = 1.25
 
@@ -58,7 +58,7 @@ def scale_for(object_size: float | None, ground_resolution: float | None) -> flo
             f"The objects would be {pixels:.2g} pixels across, too few to detect. Give the object "
             "size in pixels, or in metres with the ground resolution in metres a pixel."
         )
-    return _TYPICAL_OBJECT_SIDE / pixels
+    return TYPICAL_OBJECT_SIDE / pixels
 
 
 def fits_at(frame_size: tuple[int, int], size: tuple[int, int], scale: float) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import re
+import threading
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Iterator
@@ -13,6 +14,7 @@ import cv2
 import numpy as np
 
 from edgedet.errors import EdgedetError
+from edgedet.parallel import usable_cores
 from edgedet.sources.passwords import silence_native_logs, without_passwords
 
 log = logging.getLogger(__name__)
@@ -140,7 +142,14 @@ class VideoSource:
             )
         if "appsink" not in pipeline:
             pipeline += f" ! {_TO_BGR} ! appsink max-buffers=1 sync=false"
-        return cv2.VideoCapture(pipeline, cv2.CAP_GSTREAMER)
+        # OpenCV waits for ever on a pipeline with an unknown element, and ignores Ctrl-C meanwhile.
+        opened: list[cv2.VideoCapture] = []
+        opener = threading.Thread(
+            target=lambda: opened.append(cv2.VideoCapture(pipeline, cv2.CAP_GSTREAMER)), daemon=True
+        )
+        opener.start()
+        opener.join(OPEN_SECONDS)
+        return opened[0] if opened else cv2.VideoCapture()
 
     def _ask_for_size(self, capture: cv2.VideoCapture, width: int, height: int) -> None:
         # USB 2 carries large frames at full rate only when they are compressed.
@@ -161,6 +170,8 @@ class VideoSource:
             )
         if self._is_pipeline:
             return "Try it with gst-launch-1.0, ending in fakesink."
+        if self._camera and self._camera["sensor"]:
+            return "It needs a Jetson. Check the ribbon cable, and restart nvargus-daemon."
         return "Check that it is connected and not in use, and that you are in the video group."
 
 
@@ -174,5 +185,5 @@ def _open_url(url: str) -> cv2.VideoCapture:
     options = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, 1000 * OPEN_SECONDS]
     options += [cv2.CAP_PROP_READ_TIMEOUT_MSEC, 1000 * READ_SECONDS]
     if hasattr(cv2, "CAP_PROP_N_THREADS"):
-        options += [cv2.CAP_PROP_N_THREADS, min(os.cpu_count() or 1, _LIVE_DECODING_THREADS)]
+        options += [cv2.CAP_PROP_N_THREADS, min(usable_cores(), _LIVE_DECODING_THREADS)]
     return cv2.VideoCapture(url, cv2.CAP_FFMPEG, options)
