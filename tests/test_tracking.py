@@ -79,6 +79,26 @@ def test_two_walkers_keep_their_ids_as_they_cross(field):
     assert_one_id_each([((0, 1), result) for result in results], 2)
 
 
+def test_a_parked_car_keeps_its_id_as_it_drives_off_behind_a_tree(field):
+    tracker, frame, sightings = Tracker(), field[0][:300, :900], []
+    for number, x in enumerate(50 + np.cumsum(np.arange(-20, 60).clip(0, 30) * 0.4)):
+        if not 60 <= number < 66:
+            tracked = tracker.update(detections(squares((x, 150), 24)), frame, number=number)
+            sightings.append(([0], tracked))
+    assert_one_id_each(sightings, 1)
+
+
+def test_jittering_boxes_that_enter_as_slivers_keep_their_ids(field):
+    random, tracker, sightings = np.random.default_rng(0), Tracker(), []
+    xyxy = squares(list(itertools.product(range(350, 700, 55), range(40, 300, 55))), 50)
+    for shift in range(0, 700, 12):
+        seen = (xyxy - (shift, 0, shift, 0) + random.normal(0, 3, xyxy.shape)).clip(0, 300)
+        found = (seen[:, 2] - seen[:, 0] > 8) & (random.uniform(size=len(seen)) > 0.2)
+        tracked = tracker.update(detections(seen[found]), field[0][:300, shift : shift + 300])
+        sightings.append((np.flatnonzero(found), tracked))
+    assert_one_id_each(sightings, len(xyxy))
+
+
 @pytest.mark.parametrize("both_at_once", [False, True])
 def test_a_vehicle_called_car_and_truck_by_turns_is_counted_once(both_at_once):
     tracker, box = Tracker(), (100, 100, 160, 130)

@@ -115,7 +115,7 @@ class Tracker:
         if motion is None:
             recent = self._tracks[self._tracks["missed"] == self._tracks["missed"].min(initial=9)]
             side = float(np.median(tracks.sides(recent["size"]))) if len(recent) else 0
-            own_way = recent["centre"] + steps * recent["velocity"]
+            own_way = tracks.expected_centres(recent, steps)
             motion = camera_motion.from_objects(own_way, centres, side, guess)
         self._camera_speed = (motion - camera_motion.STILL) / steps
         return motion
