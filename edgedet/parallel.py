@@ -19,11 +19,15 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def ahead_threads() -> int:
+    return min(usable_cores(), _MOST_THREADS)
+
+
 def map_ahead(
     work: Callable[[Item], Result], items: Iterable[Item]
 ) -> Generator[Result, None, None]:
     """Like `map`, but a few items ahead. Unlike `Executor.map`, it keeps memory bounded."""
-    threads = min(usable_cores(), _MOST_THREADS)
+    threads = ahead_threads()
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:

@@ -45,10 +45,11 @@ def test_every_form_of_one_picture_gives_the_same_detections(detector, field, tm
     assert not np.array_equal(detector(rgb).confidence, expected.confidence)
 
 
-def test_threads_get_the_serial_results(detector, field):
+@pytest.mark.parametrize("callers", [1, 3])
+def test_threads_get_the_serial_results(detector, field, callers):
     frames = [field[0][: 1024 - 40 * index, 25 * index :] for index in range(12)] * 3
     with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(detector, frames))
+        results = list(pool.map(Detector("edgedet-n.wheat", callers=callers), frames))
     for frame, found in zip(frames, results):
         assert_same(found, detector(frame))
 

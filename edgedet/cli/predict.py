@@ -64,7 +64,7 @@ def command(
     as_json: bool = typer.Option(False, "--json", help="Print the detections as JSON."),
 ) -> None:
     """Detect objects in images, videos or a live stream, and print their counts."""
-    from edgedet.predict.batch import find_images
+    from edgedet.predict.batch import find_images, share_out_cores
     from edgedet.predict.inputs import sort_sources
     from edgedet.predict.positions import find_positions
     from edgedet.predict.run import json_list, predict_images, run_all
@@ -90,6 +90,7 @@ def command(
         object_size=object_size,
         ground_resolution=ground_resolution,
         device=device,
+        callers=1 if footage else share_out_cores(images),
         max_detections=max_detections,
     )
     about = {"model": model, "device": detector.device, "confidence": detector.confidence}

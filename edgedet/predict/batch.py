@@ -5,15 +5,28 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Callable, Generator, Sequence
 
+import cv2
 import numpy as np
 
 from edgedet.errors import EdgedetError
-from edgedet.parallel import map_ahead
+from edgedet.parallel import ahead_threads, map_ahead
 from edgedet.predict.drawing import draw
 from edgedet.predict.output import drawn_folders
 from edgedet.predict.tables import Outcome
 from edgedet.runtime.detector import Detector
-from edgedet.sources.images import images_at, read_image
+from edgedet.sources.images import images_at
+from edgedet.sources.jpeg import read_photo
+
+# With fewer, opening more copies of the network takes longer than they save.
+_MANY_IMAGES = 50
+
+
+def share_out_cores(images: Sequence[Path]) -> int:
+    """The `callers` for a detector. A core for each image beats every core on one in turn."""
+    if len(images) < _MANY_IMAGES:
+        return 1
+    cv2.setNumThreads(1)  # its idle workers spin on the cores that the others need
+    return ahead_threads()
 
 
 def find_images(sources: Sequence[Path], output: Path | None) -> list[Path]:
@@ -40,7 +53,7 @@ def detect_all(
 
     def detect(path: Path) -> Outcome:
         try:
-            image = read_image(path)
+            image = read_photo(path)
             found = detector(image)
         except EdgedetError as error:
             return Outcome(

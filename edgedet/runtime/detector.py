@@ -13,6 +13,7 @@ import numpy as np
 from edgedet.bundle import Bundle, read_bundle
 from edgedet.errors import EdgedetError, choices_hint, needs_extra
 from edgedet.locate import ONNX_SUFFIX, is_bundle, locate
+from edgedet.parallel import usable_cores
 from edgedet.runtime.backends import Backend, open_backend
 from edgedet.runtime.detections import Detections
 from edgedet.runtime.lane import StageSeconds
@@ -42,6 +43,8 @@ class Detector:
         device: "cpu"; for a Jetson "cuda", "dla0" or "dla1"; for Coral "tpu" (all of them) or
             some, as in "usb:0,pci:0". Default: the bundle's accelerator, except at a desk.
         threads: CPU threads for the network. Default: one for each core.
+        callers: How many threads will call at once. On a CPU, each then gets a copy of the network
+            and a share of `threads`, which gives more frames a second but each one later.
         max_detections: A cap for each frame, flagged in `Detections.capped`. Default: none.
     """
 
@@ -56,11 +59,13 @@ class Detector:
         ground_resolution: float | None = None,
         device: str | None = None,
         threads: int | None = None,
+        callers: int = 1,
         max_detections: int | None = None,
     ) -> None:
         if confidence is not None and not 0 <= confidence <= 1:
             raise EdgedetError(f"The confidence is {confidence}. Give one from 0 to 1.")
-        for name, count in (("threads", threads), ("max_detections", max_detections)):
+        counts = {"threads": threads, "callers": callers, "max_detections": max_detections}
+        for name, count in counts.items():
             if count is not None and count < 1:
                 raise EdgedetError(f"{name} is {count}. Give 1 or more, or leave it out.")
         scale = scale_for(object_size, ground_resolution)
@@ -76,7 +81,7 @@ class Detector:
         self._wanted = None if classes is None else _class_mask(classes, self.class_names)
         self._max_detections = max_detections
         try:
-            backend = open_backend(bundle, device, threads)
+            backend = _open_copies(bundle, device, threads, callers)
         except EdgedetError as error:
             raise EdgedetError(f"{os.fspath(model)}: {error}") from error
         self.backend, self.device = backend.name, backend.device
@@ -142,6 +147,15 @@ class Detector:
         if self._max_detections is not None and len(found) > self._max_detections:
             found = replace(found[: self._max_detections], capped=True)
         return found
+
+
+def _open_copies(bundle: Bundle, device: str | None, threads: int | None, count: int) -> Backend:
+    share = max(1, (threads or usable_cores()) // count) if count > 1 else threads
+    first = open_backend(bundle, device, share)
+    if first.device != "cpu":
+        return first
+    others = (open_backend(bundle, "cpu", share).networks[0] for _ in range(count - 1))
+    return replace(first, networks=[*first.networks, *others])
 
 
 def _release(live_feeds: Iterable[Feed], pipeline: Pipeline, backend: Backend) -> None:

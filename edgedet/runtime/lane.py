@@ -68,6 +68,10 @@ class Lane:
         self._lock = threading.Lock()
         self._in_flight: _InFlight | None = None
 
+    @property
+    def is_busy(self) -> bool:
+        return self._lock.locked()
+
     def submit(self, frame: np.ndarray, seconds: StageSeconds) -> Callable[[], Candidates]:
         """Reads `frame` at once, and returns the function that waits for its boxes."""
         with self._lock:

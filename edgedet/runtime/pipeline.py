@@ -46,11 +46,11 @@ class Pipeline:
         names = self.settings.class_names
         height, width = frame.shape[:2]
         if self.fits_whole((width, height)):
-            collect = next(self._turns).submit(frame, seconds)
+            collect = self._next_lane().submit(frame, seconds)
             return lambda: Detections(*collect(), names, self._backend)
 
         def detect(views: Sequence[np.ndarray]) -> list[Candidates]:
-            pending = [next(self._turns).submit(view, seconds) for view in views]
+            pending = [self._next_lane().submit(view, seconds) for view in views]
             return [collect() for collect in pending]
 
         scale = self._stated_scale or self.settings.scale or 1
@@ -71,3 +71,10 @@ class Pipeline:
     def close(self) -> None:
         for lane in self.lanes:
             lane.close()
+
+    def _next_lane(self) -> Lane:
+        """In turn, but passing over those that another thread is using."""
+        for lane in itertools.islice(self._turns, len(self.lanes)):
+            if not lane.is_busy:
+                break
+        return lane
