@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 from typing import Callable, Generator, Sequence
 
@@ -31,13 +32,11 @@ def share_out_cores(images: Sequence[Path]) -> int:
 
 def find_images(sources: Sequence[Path], output: Path | None) -> list[Path]:
     """Each file once, and never the drawings of an earlier run into the same output."""
-    drawings = drawn_folders(output) if output else []
-    images: dict[Path, Path] = {}
+    drawings = tuple(f"{folder}{os.sep}" for folder in drawn_folders(output)) if output else ()
+    images: dict[str, Path] = {}
     for source in sources:
-        found = {path.resolve(): path for path in images_at(source)}
-        fresh = {
-            real: path for real, path in found.items() if set(drawings).isdisjoint(real.parents)
-        }
+        found = {os.path.realpath(path): path for path in images_at(source)}
+        fresh = {real: path for real, path in found.items() if not real.startswith(drawings)}
         if not fresh:
             raise EdgedetError(f"{source} is where drawings would be written. Choose another -o.")
         images.update(fresh)

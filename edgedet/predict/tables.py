@@ -58,13 +58,17 @@ def frame_record(result: StreamResult, positions: np.ndarray | None) -> dict[str
 
 
 def boxes_csv(outcomes: Sequence[Outcome]) -> str:
-    rows = (
-        (outcome.path, name, class_id, confidence, *xyxy)
-        for outcome in outcomes
-        if outcome.found is not None
-        for name, class_id, confidence, xyxy in _boxes(outcome.found)
-    )
-    return as_csv(("image", "class_name", "class_id", "confidence", "x1", "y1", "x2", "y2"), rows)
+    """Text is escaped once an image, since doing so for every cell takes as long as detecting."""
+    lines = [as_csv(("image", "class_name", "class_id", "confidence", "x1", "y1", "x2", "y2"), [])]
+    for outcome in outcomes:
+        starts: dict[str, str] = {}
+        for name, class_id, confidence, xyxy in _boxes(outcome.found) if outcome.found else ():
+            if name not in starts:
+                starts[name] = as_csv((str(outcome.path), name), []).rstrip("\r\n")
+            lines.append(
+                "{},{},{},{},{},{},{}\r\n".format(starts[name], class_id, confidence, *xyxy)
+            )
+    return "".join(lines)
 
 
 def counts_csv(outcomes: Sequence[Outcome]) -> str:
