@@ -93,6 +93,7 @@ class Detector:
             scale=scale,
             backend=self.backend,
         )
+        _keep_freed_frames()
         self._live_feeds: weakref.WeakSet[Feed] = weakref.WeakSet()
         # Also runs at exit, while CUDA is still up.
         self._release = weakref.finalize(self, _release, self._live_feeds, self._pipeline, backend)
@@ -147,6 +148,14 @@ class Detector:
         if self._max_detections is not None and len(found) > self._max_detections:
             found = replace(found[: self._max_detections], capped=True)
         return found
+
+
+def _keep_freed_frames() -> None:
+    """glibc keeps freed blocks up to the largest that it has seen, if that is under 32 MiB.
+
+    Otherwise each frame gets fresh pages from the kernel, which can take as long as decoding it.
+    """
+    np.empty(31 * 2**20, np.uint8)
 
 
 def _open_copies(bundle: Bundle, device: str | None, threads: int | None, count: int) -> Backend:
