@@ -194,6 +194,7 @@ def test_the_board_side_passes_in_the_containers_python(container):
     assert run("venv/bin/python", "-c", "import torch", cwd=container).returncode != 0
     succeed("venv/bin/pip", "uninstall", "--yes", "onnxsim", cwd=container)  # as on aarch64
     pass_tests(container / "venv", ["tensorrt", "engines", "doctor", "detector"])
+    pass_tests(container / "venv", ["streams", "tracking", "folders"], "-m", "not slow")
 
 
 @pytest.mark.parametrize("real", [False, True], ids=["rendered", "real"])

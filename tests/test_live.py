@@ -192,6 +192,27 @@ def test_a_video_at_a_web_address_is_a_file(monkeypatch, tmp_path):
         server.shutdown()
 
 
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("b.mp4", "-c:v libx264 -bf 3"),
+        ("b.MOV", "-c:v libx265 -pix_fmt yuv420p10le"),
+        ("b.ts", "-c:v libx264"),
+        ("b.h264", "-c:v libx264"),
+        ("b.mp4", "-f lavfi -t 3 -i sine -movflags frag_keyframe+empty_moov"),
+    ],
+)
+def test_videos_as_cameras_save_them_give_every_frame(monkeypatch, tmp_path, name, options):
+    if not shutil.which("ffmpeg"):
+        pytest.skip("needs ffmpeg on the PATH")
+    use_blob_model(monkeypatch)
+    video = write_video(tmp_path / "a.mp4", map(numbered, range(30)), rate=25)
+    subprocess.run(["ffmpeg", "-i", video, *options.split(), tmp_path / name], check=True)
+    results = list(Detector(MODEL).stream(tmp_path / name))
+    assert list(map(number_in, results)) == list(range(30))
+    assert results[-1].seconds - results[5].seconds == pytest.approx(24 / 25, abs=0.01)
+
+
 @pytest.fixture(scope="module")
 def gstreamer_edgedet(tmp_path_factory):
     """Runs edgedet as JetPack does: on the system's OpenCV, which has GStreamer, and its NumPy."""

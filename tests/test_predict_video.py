@@ -157,6 +157,11 @@ def test_options_that_do_not_fit_are_errors(cli, flight, arguments, words):
     assert cli("predict", MODEL, *arguments).failed_with(words)
 
 
+def test_a_text_file_is_not_played_as_a_video(cli):
+    Path("notes.txt").write_text("Flew at noon.\n" * 400)
+    assert cli("predict", MODEL, "notes.txt").failed_with("notes.txt is not a JPEG")
+
+
 def test_a_recording_keeps_true_time_across_dropped_frames(cli, monkeypatch):
     use_blob_model(monkeypatch, seconds=0.04)
     Camera(monkeypatch)

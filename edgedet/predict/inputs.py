@@ -9,7 +9,7 @@ from typing import Sequence
 
 from edgedet.errors import EdgedetError
 from edgedet.predict.output import LOG
-from edgedet.sources.images import IMAGE_SUFFIXES, images_at, list_images
+from edgedet.sources.images import images_at, list_images
 from edgedet.sources.opening import names_images
 from edgedet.sources.video import VIDEO_SUFFIXES, VideoSource
 
@@ -41,7 +41,7 @@ def sort_sources(sources: Sequence[str], *, track: bool) -> tuple[list[Path], li
             log.warning("%s also holds videos, such as %s. Name them to run them.", path, videos[0])
         if not track:
             photos.append(path)
-        elif path.suffix.lower() in IMAGE_SUFFIXES and not path.is_dir():
+        elif not path.is_dir():
             raise EdgedetError(
                 f"{path} is one image. To track, give a video or a folder of frames."
             )

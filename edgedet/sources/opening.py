@@ -14,15 +14,19 @@ from edgedet.sources.images import IMAGE_SUFFIXES, Frame, as_bgr, images_at
 from edgedet.sources.jpeg import read_photo
 from edgedet.sources.live import LiveFeed
 from edgedet.sources.recorded import recorded_feed
-from edgedet.sources.video import VideoSource
+from edgedet.sources.video import VIDEO_SUFFIXES, VideoSource
 
 Source = Union[str, int, "os.PathLike[str]", Iterable[Frame]]
 
 
 def names_images(source: str) -> bool:
-    """Whether it is a folder or an image file, and so not video."""
-    is_image = Path(source).suffix.lower() in IMAGE_SUFFIXES
-    return os.path.isdir(source) or (is_image and os.path.lexists(source))  # noqa: PTH112
+    """A folder, or any file not named as a video, since FFmpeg would play even a text file."""
+    if os.path.isdir(source):  # noqa: PTH112 - pathlib fails on a long pipeline
+        return True
+    suffix = Path(source).suffix.lower()
+    if suffix in IMAGE_SUFFIXES:
+        return os.path.lexists(source)
+    return suffix not in VIDEO_SUFFIXES and os.path.isfile(source)  # noqa: PTH113
 
 
 def open_feed(

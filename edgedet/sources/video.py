@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg"}
     | {".flv", ".wmv", ".h264", ".h265", ".hevc", ".mjpeg", ".mjpg"}
+    | {".264", ".265", ".3gp", ".ogv", ".mxf", ".y4m", ".asf", ".insv"}
 )
 OPEN_SECONDS = 10
 """Long enough to wait for a key frame."""
