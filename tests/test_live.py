@@ -207,7 +207,9 @@ def test_videos_as_cameras_save_them_give_every_frame(monkeypatch, tmp_path, nam
         pytest.skip("needs ffmpeg on the PATH")
     use_blob_model(monkeypatch)
     video = write_video(tmp_path / "a.mp4", map(numbered, range(30)), rate=25)
-    subprocess.run(["ffmpeg", "-i", video, *options.split(), tmp_path / name], check=True)
+    subprocess.run(
+        ["ffmpeg", "-v", "error", "-i", video, *options.split(), tmp_path / name], check=True
+    )
     results = list(Detector(MODEL).stream(tmp_path / name))
     assert list(map(number_in, results)) == list(range(30))
     assert results[-1].seconds - results[5].seconds == pytest.approx(24 / 25, abs=0.01)

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 # A failed read is either the end or damage. Only reading on tells which.
 _READS_PAST_A_FAULT = 300
 # A sound file's stated length can be out by this, as when its audio runs on or it was trimmed.
-_EXPLICABLE_SECONDS, _EXPLICABLE_SHARE = 10, 0.5
+_EXPLICABLE_SECONDS = 10
 _MATROSKA, _SEGMENT = b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"
 
 
@@ -69,7 +69,7 @@ def _read_on(capture: cv2.VideoCapture, attempts: int) -> tuple[np.ndarray | Non
 def _check_length(source: VideoSource, read: float, stated: float) -> None:
     shortfall = f"ends after {read:.1f} s of the {stated:.1f} s that it declares"
     # A download has no file whose structure could be checked instead.
-    explicable = 1 if source.is_url else min(_EXPLICABLE_SECONDS, _EXPLICABLE_SHARE * stated)
+    explicable = 1 if source.is_url else _EXPLICABLE_SECONDS
     if stated - read > explicable:
         raise _lost(source, shortfall)
     if stated - read > 0.5:
