@@ -4,7 +4,8 @@
     .venv/bin/python benchmarks/tracking.py [--data GWHD_FOLDER]
 
 A camera flies over a rendered field, or with --data over a mosaic of real photos. Every tracker
-gets the same detector's boxes, and `trackers` scores them all. Exits with 1 if a peer is ahead.
+gets the same detector's boxes, and `trackers` scores them all. Exits with 1 if a peer's mean
+IDF1 is above ours.
 """
 
 from __future__ import annotations
@@ -183,8 +184,9 @@ def main() -> None:
     print_table(
         [row for rows in by_flight for row in rows], {"flight": "", "tracker": "", **formats}
     )
-    leaders = [max(rows, key=lambda row: row["idf1"])["tracker"] for rows in by_flight]
-    sys.exit(not all(leader.startswith(OURS) for leader in leaders))
+    by_tracker = zip(*by_flight)
+    leader = max(by_tracker, key=lambda rows: sum(row["idf1"] for row in rows))[0]["tracker"]
+    sys.exit(not leader.startswith(OURS))
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from edgedet.runtime.decode import Candidates
 from edgedet.runtime.letterbox import FILL, fitting_scale
 from edgedet.settings import LARGEST_SIZE
 
-_OVERLAP = 0.25
+_OVERLAP = 0.2
 # Shares of a tile's side: two tiles never place one object in quite the same spot.
 _OWNERSHIP_SLACK = 0.02
 _EDGE_SLACK = 0.01
