@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import os
+import re
 import weakref
-from collections import deque
 from dataclasses import replace
-from typing import Callable, Iterable, Iterator, Sequence
+from typing import Callable, Iterable, Sequence
 
 import numpy as np
 
 from edgedet.bundle import Bundle, read_bundle
 from edgedet.errors import EdgedetError, choices_hint, needs_extra
 from edgedet.locate import ONNX_SUFFIX, is_bundle, locate
+from edgedet.parallel import usable_cores
 from edgedet.runtime.backends import Backend, open_backend
 from edgedet.runtime.detections import Detections
 from edgedet.runtime.lane import StageSeconds
 from edgedet.runtime.pipeline import Pipeline
+from edgedet.runtime.stream import Stream
 from edgedet.runtime.tiling import scale_for
+from edgedet.sources.feed import Feed
 from edgedet.sources.images import Frame, as_bgr
+from edgedet.sources.opening import Source, open_feed
 
 
 class Detector:
@@ -39,6 +43,8 @@ class Detector:
         device: "cpu"; for a Jetson "cuda", "dla0" or "dla1"; for Coral "tpu" (all of them) or
             some, as in "usb:0,pci:0". Default: the bundle's accelerator, except at a desk.
         threads: CPU threads for the network. Default: one for each core.
+        callers: How many threads will call at once. On a CPU, each then gets a copy of the network
+            and a share of `threads`, which gives more frames a second but each one later.
         max_detections: A cap for each frame, flagged in `Detections.capped`. Default: none.
     """
 
@@ -53,11 +59,13 @@ class Detector:
         ground_resolution: float | None = None,
         device: str | None = None,
         threads: int | None = None,
+        callers: int = 1,
         max_detections: int | None = None,
     ) -> None:
         if confidence is not None and not 0 <= confidence <= 1:
             raise EdgedetError(f"The confidence is {confidence}. Give one from 0 to 1.")
-        for name, count in (("threads", threads), ("max_detections", max_detections)):
+        counts = {"threads": threads, "callers": callers, "max_detections": max_detections}
+        for name, count in counts.items():
             if count is not None and count < 1:
                 raise EdgedetError(f"{name} is {count}. Give 1 or more, or leave it out.")
         scale = scale_for(object_size, ground_resolution)
@@ -73,7 +81,7 @@ class Detector:
         self._wanted = None if classes is None else _class_mask(classes, self.class_names)
         self._max_detections = max_detections
         try:
-            backend = open_backend(bundle, device, threads)
+            backend = _open_copies(bundle, device, threads, callers)
         except EdgedetError as error:
             raise EdgedetError(f"{os.fspath(model)}: {error}") from error
         self.backend, self.device = backend.name, backend.device
@@ -85,8 +93,10 @@ class Detector:
             scale=scale,
             backend=self.backend,
         )
+        _keep_freed_frames()
+        self._live_feeds: weakref.WeakSet[Feed] = weakref.WeakSet()
         # Also runs at exit, while CUDA is still up.
-        self._release = weakref.finalize(self, _release, self._pipeline, backend)
+        self._release = weakref.finalize(self, _release, self._live_feeds, self._pipeline, backend)
 
     def __call__(self, frame: Frame, *, color: str = "bgr") -> Detections:
         """Detect in a uint8 array (BGR unless `color="rgb"`), a PIL image or an image file."""
@@ -97,27 +107,31 @@ class Detector:
         seconds = StageSeconds()
         return self._select(self._pipeline.submit(as_bgr(frame, color), seconds)()), seconds
 
-    def stream(self, frames: Iterable[Frame], *, color: str = "bgr") -> Iterator[Detections]:
-        """Each frame's detections, in order. The source may reuse one buffer.
+    def stream(
+        self,
+        source: Source,
+        *,
+        color: str = "bgr",
+        track: bool = False,
+        keep_frames: bool = False,
+        on_gap: Callable[[float], object] | None = None,
+        give_up_after: float | None = None,
+    ) -> Stream:
+        """Each frame's detections, in order. A live source gives its newest frame, a file all.
 
-        An accelerator works on one frame while the next is fetched and prepared, so a result
-        comes a frame later than from a plain call, or more with several TPUs.
+        Args:
+            source: A video, a folder of images, a camera (0, "/dev/video0" or "csi:0"), a URL, a
+                GStreamer pipeline, or any iterable of frames, which may reuse one buffer.
+            color: The channel order of an iterable's arrays.
+            track: Give each result a `tracker_id`, and `counts` of the objects so far.
+            keep_frames: Give each result its `frame`. Kept results then keep their frames too.
+            on_gap: Called with the seconds of silence when a live source stops sending.
+            give_up_after: Seconds of silence that end in an error. Default: keep reconnecting.
         """
-        if isinstance(frames, (str, os.PathLike)) or getattr(frames, "ndim", 4) != 4:
-            raise EdgedetError("stream takes an iterable of frames, such as a list or a generator.")
-        pending: deque[Callable[[], Detections]] = deque()
-        remaining = iter(frames)
-        while True:
-            try:
-                frame = as_bgr(next(remaining), color)
-                pending.append(self._pipeline.submit(frame, StageSeconds()))
-            except Exception as stop:  # the end, or a fault: earlier frames are still owed
-                yield from (self._select(collect()) for collect in pending)
-                if isinstance(stop, StopIteration):
-                    return
-                raise
-            if len(pending) == len(self._pipeline.lanes):
-                yield self._select(pending.popleft()())
+        feed = open_feed(source, color, on_gap, give_up_after, copy=track or keep_frames)
+        if feed.is_live:
+            self._live_feeds.add(feed)
+        return Stream(feed, self._pipeline, self._select, track=track, keep_frames=keep_frames)
 
     def close(self) -> None:
         self._release()
@@ -136,12 +150,33 @@ class Detector:
         return found
 
 
-def _release(pipeline: Pipeline, backend: Backend) -> None:
+def _keep_freed_frames() -> None:
+    """glibc keeps freed blocks up to the largest that it has seen, if that is under 32 MiB.
+
+    Otherwise each frame gets fresh pages from the kernel, which can take as long as decoding it.
+    """
+    np.empty(31 * 2**20, np.uint8)
+
+
+def _open_copies(bundle: Bundle, device: str | None, threads: int | None, count: int) -> Backend:
+    share = max(1, (threads or usable_cores()) // count) if count > 1 else threads
+    first = open_backend(bundle, device, share)
+    if first.device != "cpu":
+        return first
+    others = (open_backend(bundle, "cpu", share).networks[0] for _ in range(count - 1))
+    return replace(first, networks=[*first.networks, *others])
+
+
+def _release(live_feeds: Iterable[Feed], pipeline: Pipeline, backend: Backend) -> None:
+    for feed in list(live_feeds):
+        feed.close()
     pipeline.close()
     backend.close()
 
 
 def open_bundle(model: str | os.PathLike[str]) -> Bundle:
+    if re.search(r"\w://| ! ", os.fspath(model)):  # it may hold a password, so it is not quoted
+        raise EdgedetError("The model is an address. Give a model's name or file, then the source.")
     path = locate(model)
     if is_bundle(path):
         return read_bundle(path)
