@@ -1,31 +1,19 @@
-"""The built wheel on the board's Python, and the README's commands."""
+"""The built wheel on the board's Python."""
 
 import json
-import re
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from programs import ROOT, run, succeed
 from support import detections
 
 from edgedet import Detector, zoo
 from edgedet.bundle import TFLITE, read_bundle
 from edgedet.metrics.matching import match
 
-ROOT = Path(__file__).parent.parent
 pytestmark = pytest.mark.slow
-
-
-def run(*command, cwd):
-    return subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
-
-
-def succeed(*command, cwd):
-    finished = run(*command, cwd=cwd)
-    assert finished.returncode == 0, finished.stdout + finished.stderr
-    return finished.stdout
 
 
 def pass_tests(environment, names, *options):
@@ -194,25 +182,3 @@ def test_the_board_side_passes_in_the_containers_python(container):
     assert run("venv/bin/python", "-c", "import torch", cwd=container).returncode != 0
     succeed("venv/bin/pip", "uninstall", "--yes", "onnxsim", cwd=container)  # as on aarch64
     pass_tests(container / "venv", ["tensorrt", "engines", "doctor", "detector"])
-
-
-@pytest.mark.parametrize("real", [False, True], ids=["rendered", "real"])
-def test_make_demo(tmp_path, request, real):
-    data = [f"DATA={request.getfixturevalue('shared') / 'data/wheat'}"] if real else []
-    output = succeed("make", "demo", f"OUT={tmp_path}", *data, cwd=ROOT)
-    assert "INT8 against the source" in output
-    assert "onnxruntime" in output
-    assert len(list((tmp_path / "predictions/drawn").iterdir())) == (62 if real else 24)
-
-
-def test_the_documented_python_runs(tmp_path, fields):
-    (tmp_path / "field.jpg").write_bytes((fields / "images/rendered_0000.jpg").read_bytes())
-    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
-    examples = [
-        code
-        for page in pages
-        for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.S)
-    ]
-    assert examples
-    for code in examples:
-        assert succeed(sys.executable, "-c", code, cwd=tmp_path)
