@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import struct
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Iterator, Union
+from typing import Any, Iterator, NamedTuple, Union
 
 import cv2
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from edgedet.errors import EdgedetError
 from edgedet.files import unreadable
@@ -19,7 +20,10 @@ Frame = Union[np.ndarray, Image.Image, str, "os.PathLike[str]"]
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp"})
 # Pillow would otherwise hand some formats, such as EPS, to outside programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
+# What Pillow lets through from a damaged header.
+_BAD_FIELDS = (ArithmeticError, LookupError, SyntaxError, TypeError, ValueError, struct.error)
 _ORIENTATION_TAG = 0x0112
+_XMP_TAG = 0x02BC
 _TO_BGR = {
     (1, "bgr"): cv2.COLOR_GRAY2BGR,
     (1, "rgb"): cv2.COLOR_GRAY2BGR,
@@ -27,6 +31,14 @@ _TO_BGR = {
     (4, "bgr"): cv2.COLOR_BGRA2BGR,
     (4, "rgb"): cv2.COLOR_RGBA2BGR,
 }
+
+
+class Tags(NamedTuple):
+    size: tuple[int, int]
+    """Upright, width first."""
+    exif: dict[int, Any]
+    gps: dict[int, Any]
+    xmp: str
 
 
 def list_images(folder: Path, *, recursive: bool = True) -> list[Path]:
@@ -50,17 +62,38 @@ def images_at(source: Path) -> list[Path]:
     return paths
 
 
-def read_image(path: Path) -> np.ndarray:
+def read_image(path: Path, window: tuple[int, int, int, int] | None = None) -> np.ndarray:
+    """All of it, or only a window: left, top, right and bottom in the upright image."""
     with _naming_faults(path), Image.open(path, formats=_FORMATS) as image:
+        return _from_pil(image, window)
+
+
+def read_preview(path: Path, side: int) -> np.ndarray:
+    """Shrunk to fit `side`, which for a JPEG is several times quicker than reading it whole."""
+    with _naming_faults(path), Image.open(path, formats=_FORMATS) as image:
+        image.thumbnail((side, side), reducing_gap=1)
         return _from_pil(image)
 
 
 def read_size(path: Path) -> tuple[int, int]:
     """The upright width and height, from the header alone."""
     with _naming_faults(path), Image.open(path, formats=_FORMATS) as image:
-        # Pillow's TIFF reader reports the upright size itself.
-        on_its_side = image.format != "TIFF" and _orientation(image) in (5, 6, 7, 8)
-        return (image.height, image.width) if on_its_side else image.size
+        return _upright_size(image)
+
+
+def read_tags(path: Path) -> Tags:
+    with _naming_faults(path), Image.open(path, formats=_FORMATS) as image:
+        exif = image.getexif()
+        # Where XMP is kept depends on the format and on Pillow's version.
+        packets = [content for name, content in getattr(image, "applist", []) if name == "APP1"]
+        packets += [image.info.get("xmp"), image.info.get("XML:com.adobe.xmp"), exif.get(_XMP_TAG)]
+        texts = (text.decode("latin-1") if isinstance(text, bytes) else text for text in packets)
+        return Tags(
+            _upright_size(image),
+            {**exif, **exif.get_ifd(ExifTags.IFD.Exif)},
+            dict(exif.get_ifd(ExifTags.IFD.GPSInfo)),
+            next((text for text in texts if isinstance(text, str) and "<rdf:" in text), ""),
+        )
 
 
 def encode_jpeg(image: np.ndarray) -> bytes:
@@ -100,11 +133,26 @@ def _orientation(image: Image.Image) -> int:
     return image.getexif().get(_ORIENTATION_TAG, 1)
 
 
-def _from_pil(image: Image.Image) -> np.ndarray:
+def _upright_size(image: Image.Image) -> tuple[int, int]:
+    # Pillow's TIFF reader reports the upright size itself.
+    on_its_side = image.format != "TIFF" and _orientation(image) in (5, 6, 7, 8)
+    return (image.height, image.width) if on_its_side else image.size
+
+
+def _from_pil(image: Image.Image, window: tuple[int, int, int, int] | None = None) -> np.ndarray:
+    is_deep = ";16" in image.mode + str(getattr(image, "tile", ""))
     image.load()
+    is_png = image.format == "PNG"  # which a turned or cropped copy forgets
+    if is_deep and np.asarray(image).max() < (
+        16 if image.mode.startswith(("RGB", "LA")) else 2**12
+    ):
+        # Shown dark, it would pass for a scene with nothing in it.
+        raise ValueError("its 16-bit pixels use 12 bits or fewer, so its brightness is unknown")
     if _orientation(image) != 1:
         image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I;16") or (image.mode == "I" and image.format == "PNG"):
+    if window:
+        image = image.crop(window)
+    if image.mode.startswith("I;16") or (image.mode == "I" and is_png):
         return _from_array((np.asarray(image) >> 8).astype(np.uint8), "bgr")
     if image.mode in ("I", "F"):
         raise ValueError("32-bit pixels have no fixed range")
@@ -123,7 +171,7 @@ def _naming_faults(path: Path) -> Iterator[None]:
     except UnidentifiedImageError as error:
         cause = "not a JPEG, PNG, BMP, TIFF or WebP image" if path.stat().st_size else "empty"
         raise EdgedetError(f"{path} is {cause}. Copy or convert it again.") from error
-    except (OSError, SyntaxError, ValueError) as error:
+    except (OSError, *_BAD_FIELDS) as error:
         if isinstance(error, OSError) and error.errno:
             raise unreadable(path, error) from error
         raise EdgedetError(
