@@ -1,12 +1,13 @@
 """The Coral backend: the real interpreter, with a stand-in for libedgetpu and its compiler."""
 
-import ctypes
+import fcntl
 import json
 import platform
 import subprocess
 import sys
-import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,8 +19,8 @@ from support import assert_same
 
 from edgedet import Detector, EdgedetError
 from edgedet.bundle import COMPILED, TFLITE, read_bundle, write_bundle
-from edgedet.runtime.backends.tflite import discovery, edge_tpu
-from edgedet.runtime.backends.tflite.interpreter import Interpreter, interpreter_package
+from edgedet.runtime.backends.tflite import discovery, edge_tpu, worker
+from edgedet.runtime.backends.tflite.interpreter import interpreter_package
 from edgedet.runtime.decode import Quantized, as_floats, decode
 
 
@@ -27,17 +28,24 @@ from edgedet.runtime.decode import Quantized, as_floats, decode
 def library(tmp_path_factory):
     path = tmp_path_factory.mktemp("lib") / discovery.LIBRARY
     source = Path(__file__).parent / "standins/libedgetpu.c"
-    subprocess.run(["gcc", "-shared", "-fPIC", "-o", path, source], check=True)
+    subprocess.run(["gcc", "-shared", "-fPIC", "-pthread", "-o", path, source], check=True)
     return path
 
 
 @pytest.fixture
-def tpus(library, monkeypatch):
-    """Two on USB and one on PCIe. Call it for the number that are open."""
-    for module in (discovery, edge_tpu):
-        monkeypatch.setattr(module, "LIBRARY", str(library))
-    monkeypatch.setenv("FAKE_TPUS", "usb:0 usb:1 pci:0")
-    return lambda: ctypes.c_int.in_dll(ctypes.CDLL(str(library)), "open_devices").value
+def tpus(library, monkeypatch, tmp_path):
+    """Two on USB, just plugged in, and one on PCIe. Call it for the number that are open."""
+    monkeypatch.setattr(discovery, "LIBRARY", str(library))
+    monkeypatch.setenv("FAKE_TPUS", "usb-a usb-b pci-a")
+    monkeypatch.setenv("FAKE_TPU_FOLDER", str(tmp_path))
+
+    def is_open(path):
+        with path.open("w") as file, suppress(BlockingIOError):
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return False
+        return True
+
+    return lambda: sum(map(is_open, tmp_path.glob("???-?")))
 
 
 @pytest.fixture(scope="module")
@@ -56,25 +64,19 @@ def expected(compiled, frames):
 
 @pytest.fixture
 def invocations(monkeypatch):
-    """The thread of each one. Set `fault` to make them raise."""
+    """The device of each one."""
+    log, real = [], worker.Worker.ask
 
-    class Log(list):
-        fault = None
+    def ask(self, method, *arguments):
+        log.extend(arguments[: method == "run"])
+        return real(self, method, *arguments)
 
-    log, real = Log(), Interpreter.__call__
-
-    def call(interpreter, pixels):
-        log.append(threading.current_thread().name)
-        if log.fault:
-            raise RuntimeError(log.fault)
-        return real(interpreter, pixels)
-
-    monkeypatch.setattr(Interpreter, "__call__", call)
+    monkeypatch.setattr(worker.Worker, "ask", ask)
     return log
 
 
 @pytest.mark.parametrize(
-    ("device", "count"), [(None, 3), ("usb", 1), ("pci:0", 1), ("usb:1,pci:0", 2)]
+    ("device", "count"), [(None, 3), ("usb", 1), ("usb:0,usb:1", 2), ("usb:1,pci:0", 2)]
 )
 def test_the_chosen_tpus_share_a_streams_frames(
     tpus, compiled, frames, expected, invocations, device, count
@@ -100,16 +102,49 @@ def test_tpus_share_an_images_tiles_and_serve_threads(
             assert_same(found, wanted)
 
 
-def test_a_tpu_that_fails_mid_stream_is_an_error(tpus, compiled, frames, invocations):
-    with Detector(compiled, device="usb:1") as detector:
-        results = detector.stream(frames)
+def test_a_tpu_unplugged_mid_stream_is_an_error_and_the_program_goes_on(
+    tpus, compiled, frames, expected, tmp_path
+):
+    failure = r"usb:0 failed on this frame.*USB transfer.*unplugged"
+    with Detector(compiled, device="usb:0") as detector:
+        results = detector.stream(frames * 1000)
         assert len(next(results))
-        invocations.fault = "USB transfer error 1\nNode number 0 failed to invoke."
-        with pytest.raises(
-            EdgedetError, match=r"usb:1 failed on this frame.*USB transfer.*unplugged"
-        ):
+        (tmp_path / "unplugged").touch()
+        with pytest.raises(EdgedetError, match=failure):
             list(results)
-    assert tpus() == 0
+        with pytest.raises(EdgedetError, match=failure):
+            detector(frames[0])
+    with pytest.raises(EdgedetError, match="USB transfer error"):
+        Detector(compiled)
+    (tmp_path / "unplugged").unlink()
+    with Detector(compiled) as detector:
+        assert_same(detector(frames[0]), expected[0])
+
+
+def test_a_tpu_that_hangs_is_an_error(tpus, compiled, monkeypatch):
+    monkeypatch.setenv("FAKE_TPU_FAULT", "hang")
+    monkeypatch.setattr(worker, "_ANSWER_SECONDS", 2)
+    with pytest.raises(EdgedetError, match="does not answer"):
+        Detector(compiled)
+
+
+def test_a_busy_tpu_is_passed_over_and_a_killed_program_frees_it(tpus, library, compiled):
+    program = f"""
+from edgedet import Detector
+from edgedet.runtime.backends.tflite import discovery
+discovery.LIBRARY = "{library}"
+detector = Detector("{compiled}", device="usb:0")
+input("ready\\n")
+"""
+    pipes = dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-uc", program], **pipes) as other:
+        assert other.stdout.readline() == b"ready\n"
+        assert len(discovery.find_tpus().devices) == 2
+        other.kill()
+    deadline = time.monotonic() + 20
+    while tpus():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 @pytest.mark.parametrize(
@@ -180,9 +215,9 @@ def test_a_desk_runs_it_on_the_cpu_and_a_board_refuses_to(
 
 
 def test_a_wrong_compiled_model_is_never_served(tpus, compiled, monkeypatch):
-    real = Interpreter.__call__
+    real = edge_tpu._Slot.wait
     monkeypatch.setattr(
-        Interpreter, "__call__", lambda *given: [replace(x, zero=0) for x in real(*given)]
+        edge_tpu._Slot, "wait", lambda slot: [replace(x, zero=0) for x in real(slot)]
     )
     with pytest.raises(EdgedetError, match="self-test"):
         Detector(compiled)

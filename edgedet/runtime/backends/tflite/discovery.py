@@ -1,27 +1,26 @@
-"""Finding Edge TPUs that work. A mismatched libedgetpu segfaults, so a child tries first."""
+"""Finding and opening Edge TPUs. Each kind of failure has its message."""
 
 from __future__ import annotations
 
 import ctypes.util
 import importlib
-import json
 import os
-import subprocess
 import sys
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Sequence
+from typing import Sequence
 
 from edgedet import jetson
 from edgedet.errors import EdgedetError
 from edgedet.runtime.backends.tflite.interpreter import import_interpreter
+from edgedet.runtime.backends.tflite.worker import NoAnswerError, Worker, WorkerError
 
 LIBRARY = {"darwin": "libedgetpu.1.dylib", "win32": "edgetpu.dll"}.get(
     sys.platform, "libedgetpu.so.1"
 )
 # A USB Accelerator changes its name once it has been sent its firmware.
 _USB_IDS = {("1a6e", "089a"), ("18d1", "9302")}
-_PROBE_SECONDS = 120
 _ON_CPU = 'device="cpu" (--device cpu) runs without it, slowly.'
 
 
@@ -31,25 +30,33 @@ class Found:
     versions: str
 
 
-def find_tpus(wanted: Sequence[str] = (), model: bytes = b"") -> Found:
-    """All that can be opened, or exactly those `wanted`. Each kind of failure has its message."""
+def find_tpus() -> Found:
+    """Those that are free."""
+    worker, found = open_tpus()
+    worker.close()
+    return found
+
+
+def open_tpus(
+    wanted: Sequence[str] = (), model: bytes = b"", strides: Sequence[int] = ()
+) -> tuple[Worker, Found]:
+    """All that can be opened, or exactly those `wanted`, each with the model loaded."""
     package = importlib.import_module(import_interpreter().__name__.split(".")[0])
-    facts, ending = _probe(package.__name__, wanted, model)
     runtime = f"{package.__name__} {getattr(package, '__version__', 'of unknown version')}"
-    versions = f"libedgetpu ({facts.get('version', 'version unknown')}) with {runtime}"
-    if "missing" in facts:
-        raise EdgedetError(
-            f"The Edge TPU's library does not load ({facts['missing']}). Install libedgetpu, "
-            f"built for {runtime}. {_ON_CPU}"
-        )
-    if "finished" not in facts or "refused" in facts:
-        raise EdgedetError(
-            f"The pair {versions} does not work: {facts.get('refused', ending).rstrip('.')}. "
-            "Install a libedgetpu and a TFLite that were built from one TensorFlow version."
-        )
-    if not facts["devices"] or len(facts["devices"]) < len(wanted):
-        raise _no_device([device for device in wanted if device not in facts["devices"]])
-    return Found(facts["devices"], versions)
+    worker, versions = Worker(LIBRARY), None
+    with ExitStack() as on_failure:
+        on_failure.callback(worker.close)
+        try:
+            versions = f"libedgetpu ({worker.ask('version')()}) with {runtime}"
+            devices = worker.ask("open", wanted)()
+            if not devices or len(devices) < len(wanted):
+                raise _no_device([device for device in wanted if device not in devices])
+            if model:
+                worker.ask("load", model, strides)()
+        except WorkerError as cause:
+            raise _unusable(cause, runtime, versions) from None
+        on_failure.pop_all()
+    return worker, Found(devices, versions)
 
 
 def has_library() -> bool:
@@ -71,26 +78,24 @@ def attached() -> list[str]:
     return ["USB"] * len(on_usb) + ["PCIe"] * len(list(jetson.ROOT.glob("dev/apex_*")))
 
 
-def _probe(package: str, wanted: Sequence[str], model: bytes) -> tuple[dict[str, Any], str]:
-    """What the child reported, and how it ended."""
-    try:
-        child = subprocess.run(
-            [sys.executable, Path(__file__).with_name("probe.py"), package, LIBRARY, *wanted],
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
-            input=model,
-            capture_output=True,
-            timeout=_PROBE_SECONDS,
-        )
-    except subprocess.TimeoutExpired as error:
-        raise EdgedetError(
+def _unusable(cause: WorkerError, runtime: str, versions: str | None) -> EdgedetError:
+    if isinstance(cause, NoAnswerError):
+        return EdgedetError(
             "The Edge TPU does not answer. Unplug it and plug it in again, or restart the board."
-        ) from error
-    facts: dict[str, Any] = {}
-    for line in child.stdout.splitlines():
-        if line.startswith(b"{"):
-            facts.update(json.loads(line))
-    last = child.stderr.decode(errors="replace").strip().splitlines()[-1:]
-    return facts, " ".join([f"it crashed with exit code {child.returncode}", *last])
+        )
+    if versions is None:
+        return EdgedetError(
+            f"The Edge TPU's library does not load ({cause}). Install libedgetpu, "
+            f"built for {runtime}. {_ON_CPU}"
+        )
+    if "USB transfer error" in str(cause):
+        return EdgedetError(
+            f"The Edge TPU's USB link failed ({cause}). Try another cable or a powered hub."
+        )
+    return EdgedetError(
+        f"The pair {versions} does not work: {cause}. "
+        "Install a libedgetpu and a TFLite that were built from one TensorFlow version."
+    )
 
 
 def _no_device(absent: list[str]) -> EdgedetError:
@@ -98,8 +103,8 @@ def _no_device(absent: list[str]) -> EdgedetError:
     seen = attached()
     if seen:
         return EdgedetError(
-            f"Cannot open {which}, though there is one on {' and '.join(seen)}. Stop any program "
-            "that uses it, and join the group plugdev (USB) or apex (PCIe)."
+            f"Cannot open {which}, though there is one on {' and '.join(seen)}. Close any program "
+            "or Detector that uses it, and join the group plugdev (USB) or apex (PCIe)."
         )
     return EdgedetError(
         f"Cannot find {which}. Plug it in, with a data cable and enough power; a container needs "
