@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgedet import EdgedetError, jetson
+from edgedet.bench import power
 from edgedet.bench.power import MeterChoice, nvml, open_meter
 from edgedet.bench.power.energy import PowerLog
 from edgedet.bench.power.meter import Meter, NoPowerError, Reading
@@ -41,6 +42,7 @@ def first_reading(choice=None, device="cpu"):
         ("VDD_GPU_SOC 3000mW/9mW VDD_CPU_CV 1000mW/9mW VIN_SYS_5V0 4000mW/9mW", 8),
         ("VDD_GPU_SOC 3000mW/9mW VIN_SYS_5V0 4000mW/9mW NC 5mW/5mW VDDQ_VDD2_1V8AO 301mW/9mW", 7),
         ("VDD_IN 5000mW/9mW/9mW VDD_SOC 1000mW/9mW/9mW", 5),
+        ("VDD_GPU 2000mW/9mW VDD_CPU_SOC_MSS 6000mW/9mW VIN 19000mW/9mW", 19),
         ("GPU@30C PMIC@100C GPU 463/9 CPU 618/9 SOC 2936/9 CV 0/0 VDDRQ 309/9 SYS5V 3306/9", 7.632),
     ],
 )
@@ -228,6 +230,18 @@ def test_only_a_logs_new_and_whole_lines_count(tmp_path):
         file.write("seconds,watts\n1,99\n2,1")
         threading.Timer(0.5, file.write, ["2.5\n"]).start()
         assert first_reading(MeterChoice(log=log)).watts == 12.5
+
+
+def test_a_new_meter_takes_one_file(board, monkeypatch, tmp_path):
+    (tmp_path / "battery.py").write_text(
+        "from edgedet.bench.power.meter import Meter, Reading\n"
+        "class Battery(Meter):\n"
+        "    name = 'battery'\n"
+        "    def read(self):\n"
+        "        yield Reading({'pack': 21.5})\n"
+    )
+    monkeypatch.setattr(power, "__path__", [*power.__path__, str(tmp_path)])
+    assert first_reading().watts == first_reading(MeterChoice("battery")).watts == 21.5
 
 
 def test_with_no_sensor_each_meter_says_why(monkeypatch, tmp_path):

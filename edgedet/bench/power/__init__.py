@@ -1,22 +1,28 @@
-"""Power meters. Each module has a subclass of `Meter`; list a new one here."""
+"""Power meters. To add one, add a module with a subclass of `Meter` that has a name."""
 
 from __future__ import annotations
 
+import importlib
+import pkgutil
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Callable, Collection, Iterator
 
-from edgedet.bench.power.hwmon import Hwmon
 from edgedet.bench.power.meter import Meter, NoPowerError
-from edgedet.bench.power.nvml import Nvml
 from edgedet.bench.power.outside import MeterCommand, MeterLog
-from edgedet.bench.power.rapl import Rapl
-from edgedet.bench.power.tegrastats import Tegrastats
 from edgedet.errors import EdgedetError, check_choice
 
-_BUILT_IN = {meter.name: meter for meter in (Tegrastats, Hwmon, Nvml, Rapl)}
-"""In order of preference."""
+
+def built_in_meters() -> dict[str, type[Meter]]:
+    """By name, in order of preference."""
+    found = {
+        value.name: value
+        for module in pkgutil.iter_modules(__path__, f"{__name__}.")
+        for value in vars(importlib.import_module(module.name)).values()
+        if isinstance(value, type) and issubclass(value, Meter) and value.name and value.built_in
+    }
+    return dict(sorted(found.items(), key=lambda pair: pair[1].rank))
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,7 @@ class MeterChoice:
         if sum(each is not None for each in (self.name, self.command, self.log)) > 1:
             raise EdgedetError("Give only one of --meter, --meter-command and --meter-log.")
         if self.name is not None:
-            check_choice("meter", self.name, _BUILT_IN)
+            check_choice("meter", self.name, built_in_meters())
 
     def candidates(self) -> list[Callable[[], Meter]]:
         command, log = self.command, self.log
@@ -39,7 +45,8 @@ class MeterChoice:
             return [lambda: MeterCommand(command)]
         if log is not None:
             return [lambda: MeterLog(log)]
-        return [_BUILT_IN[self.name]] if self.name else list(_BUILT_IN.values())
+        meters = built_in_meters()
+        return [meters[self.name]] if self.name else list(meters.values())
 
 
 @contextmanager

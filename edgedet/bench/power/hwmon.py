@@ -41,6 +41,7 @@ class Hwmon(Meter):
     name = "hwmon"
     scope = "what the INA sensors feed"
     silence = "its INA sensors read zero"
+    rank = 2
 
     def read(self) -> Iterator[Reading]:
         sensors = find_sensors()

@@ -12,7 +12,7 @@ INTERVAL_SECONDS = 0.2
 _FIRST_READING_SECONDS = 6.0
 _MOST_FRUITLESS_READINGS = 10
 
-_TOTALS = ("VDD_IN", "POM_5V_IN")
+_TOTALS = ("VDD_IN", "POM_5V_IN", "VIN")
 # Not connected; and on AGX Orin, already part of VIN_SYS_5V0.
 _NEVER_ADDED = ("NC", "VDDQ_VDD2_1V8AO")
 
@@ -44,6 +44,10 @@ class Meter:
     scope = ""
     """What its watts include."""
     silence = "it gives no readings"
+    built_in = True
+    """Whether it is made with no arguments, and so can be tried unasked."""
+    rank = 100
+    """The lowest that works is used."""
 
     def __init__(self) -> None:
         self.readings: list[tuple[float, Reading]] = []

@@ -18,6 +18,7 @@ class Nvml(Meter):
     name = "nvml"
     scope = "the GPU cards"
     silence = "no GPU reports its power"
+    rank = 3
 
     def covers(self, device: str) -> bool:
         return device == "cuda"

@@ -65,6 +65,7 @@ class MeterCommand(ChildMeter):
     name = "meter command"
     scope = "what the outside meter feeds"
     silence = f"it prints nothing; each line should be {_FORMS}"
+    built_in = False
 
     def __init__(self, command: str) -> None:
         try:
@@ -86,6 +87,7 @@ class MeterLog(Meter):
     name = "meter log"
     scope = MeterCommand.scope
     silence = f"no reading is being added to it; the logger must flush each line, which is {_FORMS}"
+    built_in = False
 
     def __init__(self, path: Path) -> None:
         super().__init__()

@@ -16,6 +16,7 @@ class Rapl(Meter):
     name = "rapl"
     scope = "the CPU packages"
     silence = "its counters do not advance, as in a virtual machine"
+    rank = 4
 
     def covers(self, device: str) -> bool:
         return device == "cpu"

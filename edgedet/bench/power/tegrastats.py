@@ -37,6 +37,7 @@ class Tegrastats(ChildMeter):
 
     name = "tegrastats"
     scope = "the Jetson module"
+    rank = 1
 
     def __init__(self) -> None:
         super().__init__(["tegrastats", "--interval", str(round(1000 * INTERVAL_SECONDS))])
