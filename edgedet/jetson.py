@@ -15,6 +15,7 @@ _JETPACKS = {
     **{(35, revision): "5.1" for revision in range(2, 7)},
     (36, 3): "6.0",
     (36, 4): "6.1 or 6.2",
+    (36, 5): "6.2",
     (39, 2): "7.2",
 }
 
@@ -56,6 +57,12 @@ def default_target(own: str) -> str:
 def power_mode() -> str | None:
     mode = re.search(r"Power Mode: (.+)\s+(\d+)", ask_program("nvpmodel", "-q"))
     return f"{mode[1].strip()} (mode {mode[2]})" if mode else None
+
+
+def available_bytes() -> int:
+    """The memory that programs can have without swapping; 0 if unknown."""
+    kilobytes = re.search(r"MemAvailable:\s+(\d+)", read_system_file("proc/meminfo"))
+    return int(kilobytes[1]) * 1024 if kilobytes else 0
 
 
 def ask_program(*command: str) -> str:

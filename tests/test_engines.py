@@ -121,6 +121,13 @@ def test_the_workspace_is_capped_by_free_memory(gpu, bundle):
     assert gpu.configs[0]._workspace == 375 << 20
 
 
+def test_a_boards_file_cache_does_not_starve_the_workspace(gpu, board, bundle):
+    gpu.free_bytes, gpu.file_cache_bytes = 200 << 20, 2800 << 20
+    board({"proc/meminfo": "MemFree:          204800 kB\nMemAvailable:    3072000 kB\n"})
+    Detector(bundle)
+    assert gpu.configs[0]._workspace == 750 << 20
+
+
 def test_a_cache_that_cannot_be_written_only_costs_time(gpu, bundle, field, tmp_path, caplog):
     (tmp_path / "cache").write_text("a file in the way")
     assert len(Detector(bundle)(field[0][:256, :384]))

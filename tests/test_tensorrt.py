@@ -11,7 +11,7 @@ import pytest
 from standins import CUDA_MODULES
 from support import assert_same
 
-from edgedet import Detector, EdgedetError
+from edgedet import Detector, EdgedetError, jetson
 
 each_library = pytest.mark.parametrize("cuda", ["cuda.bindings.runtime", "pycuda.driver"])
 
@@ -187,6 +187,7 @@ def test_a_program_that_uses_pycuda_keeps_it(gpu, bundle, monkeypatch):
     gpu.install(cuda="pycuda.driver")
     monkeypatch.setitem(sys.modules, CUDA_MODULES[0], cuda_python)
     Detector(bundle)
+    gc.collect()
     assert gpu.needs_push
     assert gpu.thread.depth == 0
 
@@ -222,9 +223,22 @@ def test_missing_or_old_libraries_name_the_remedy(gpu, bundle):
         Detector(bundle)
 
 
+def test_a_tensorrt_without_the_dla_compiler_names_its_package(bundle, monkeypatch, tmp_path):
+    (tmp_path / "tensorrt.py").write_text("raise ImportError('libnvdla_compiler.so: cannot open')")
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(EdgedetError, match="install nvidia-l4t-dla-compiler"):
+        Detector(bundle)
+
+
 def test_a_cpu_bundle_on_a_jetson_says_that_the_gpu_is_idle(board, caplog):
     Detector("edgedet-n.wheat")
     assert "--target orin-nano" in caplog.text
+
+
+@pytest.mark.parametrize("release", ["35 (release), REVISION: 6.4", "36 (release), REVISION: 5.0"])
+def test_the_last_release_of_each_jetpack_is_known(board, release):
+    board({"etc/nv_tegra_release": f"# R{release}, GCID: 1"})
+    assert jetson.find_board().jetpack in ("5.1", "6.2")
 
 
 def test_a_newer_jetpack_is_called_untested_and_runs(gpu, board, bundle, frames, expected, caplog):

@@ -21,6 +21,8 @@ class Gpu:
         self.name, self.capability = "Orin", (8, 7)
         self.dla_cores = 0
         self.free_bytes = 6 << 30
+        self.file_cache_bytes = 0
+        """Not counted as free, but given up when asked for, as on a Jetson."""
         self.events = []
         self.configs = []
         self.plugin = None

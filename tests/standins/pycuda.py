@@ -24,15 +24,10 @@ class PyCudaDriver:
         assert self._ready
         gpu = self._gpu
 
-        def move(step):
-            gpu.thread.depth = getattr(gpu.thread, "depth", 0) + step
-            assert gpu.thread.depth >= 0
-
-        context = SimpleNamespace(push=lambda: move(1), pop=lambda: move(-1))
         return SimpleNamespace(
             name=lambda: gpu.name,
             compute_capability=lambda: gpu.capability,
-            retain_primary_context=lambda: context,
+            retain_primary_context=lambda: _PrimaryContext(gpu),
         )
 
     def mem_get_info(self):
@@ -56,6 +51,22 @@ class PyCudaDriver:
                 gpu.free(host)
 
         return np.ndarray(shape, dtype, Allocation.from_address(host))
+
+
+class _PrimaryContext:
+    def __init__(self, gpu):
+        self._thread = gpu.thread
+
+    def push(self):
+        self._thread.depth = getattr(self._thread, "depth", 0) + 1
+
+    def pop(self):
+        self._thread.depth -= 1
+        assert self._thread.depth >= 0
+
+    def __del__(self):
+        """pycuda pushes it and counts on detaching to pop it, which a primary context survives."""
+        self.push()
 
 
 class _Stream:

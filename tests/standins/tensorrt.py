@@ -134,7 +134,7 @@ class Builder:
             needed |= {"FP16"} if halves else set()
         if needed - config._flags:
             return _refuse(f"the network needs the flags {needed}")
-        if config._workspace > gpu.free_bytes / 2:
+        if config._workspace > (gpu.free_bytes + gpu.file_cache_bytes) / 2:
             return _refuse("out of memory")
         fault = gpu.before_build(ops)
         if fault:

@@ -8,6 +8,7 @@ import time
 from concurrent.futures import Future, wait
 from typing import Any
 
+from edgedet import jetson
 from edgedet.contract import KEEP_FP32
 from edgedet.errors import EdgedetError
 from edgedet.runtime.backends.tensorrt.cuda import Cuda
@@ -28,7 +29,7 @@ def build_plan(trt: Any, cuda: Cuda, graph: bytes, precision: str, dla_core: int
     def work() -> None:
         try:
             with cuda.current():
-                built = _build(trt, graph, precision, dla_core, cuda.free_bytes())
+                built = _build(trt, graph, precision, dla_core, _usable_bytes(cuda))
         except Exception as error:
             plan.set_exception(error)
         else:
@@ -39,6 +40,11 @@ def build_plan(trt: Any, cuda: Cuda, graph: bytes, precision: str, dla_core: int
     while wait([plan], _HEARTBEAT_SECONDS).not_done:
         log.warning("Still building the engine, after %.0f s.", time.monotonic() - started)
     return plan.result()
+
+
+def _usable_bytes(cuda: Cuda) -> int:
+    """On a Jetson, CUDA counts the file cache as used, though Linux gives it up when asked."""
+    return max(cuda.free_bytes(), jetson.available_bytes() if jetson.find_board() else 0)
 
 
 def _build(trt: Any, graph: bytes, precision: str, dla_core: int | None, free_bytes: int) -> bytes:

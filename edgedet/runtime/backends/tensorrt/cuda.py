@@ -11,7 +11,7 @@ import logging
 import sys
 from abc import ABC, abstractmethod
 from contextlib import ExitStack, contextmanager, nullcontext
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Callable, ContextManager, Iterator
 
 import numpy as np
@@ -143,7 +143,7 @@ class PyCuda(Cuda):
         with self._translating():
             driver.init()
             device = driver.Device(0)
-            self._context = device.retain_primary_context()
+            self._context = _primary_context(driver)
             self.gpu_name = device.name()
             self.capability = "{}{}".format(*device.compute_capability())
 
@@ -180,6 +180,12 @@ class PyCuda(Cuda):
             yield
         except self._driver.Error as error:
             raise _failure(str(error)) from error
+
+
+@lru_cache(maxsize=None)
+def _primary_context(driver: Any) -> Any:
+    """Kept for ever: pycuda pushes a context to drop it, and leaves it above the program's own."""
+    return driver.Device(0).retain_primary_context()
 
 
 def open_cuda(library: str | None = None) -> Cuda:

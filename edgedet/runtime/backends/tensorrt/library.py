@@ -20,9 +20,15 @@ def import_tensorrt() -> Any:
     try:
         trt = importlib.import_module("tensorrt")
     except (ImportError, OSError) as error:
+        remedy = (
+            "install nvidia-l4t-dla-compiler on the host, even if it has no DLA, and give any "
+            "container --runtime nvidia"
+            if "libnvdla_compiler" in str(error)
+            else "install nvidia-jetpack and make any virtual environment with "
+            "--system-site-packages"
+        )
         raise EdgedetError(
-            f"TensorRT does not load ({error}). On a Jetson, install nvidia-jetpack and make any "
-            "virtual environment with --system-site-packages. "
+            f"TensorRT does not load ({error}). On a Jetson, {remedy}. "
             'device="cpu" (--device cpu) runs without it, slowly.'
         ) from error
     if version_of(trt) < _OLDEST:
