@@ -69,7 +69,7 @@ def open_gate(
     source, precision = open_source(path), precision or profile.default_precision
     _check_imported(path, source, size, precision)
     if profile.backend == "tflite":
-        with needs_extra("export", "Exporting for Coral"):
+        with needs_extra("export", "Exporting for Coral, which takes Python 3.11 or later,"):
             from edgedet.export.coral import refuse_sampling
         refuse_sampling(source)
     if data is None and source.dataset:
