@@ -4,7 +4,7 @@ import functools
 import sys
 
 import pytest
-from installs import Install, box_f1, built_wheel, needs_program, needs_python
+from installs import Install, box_f1, built_wheel, needs_program
 from programs import ROOT
 
 from edgedet import zoo
