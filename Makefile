@@ -42,15 +42,18 @@ zoo: $(VENV)/.train
 
 # Makes the run in RUN the shipped weights MODEL, with a parity record from DATA for each scheme.
 SHIPPED = models/$(subst .,/,$(MODEL))
-# An INT8 bundle also holds the float weights, and this one's would pass 6 MB.
-IN_FLOAT = $(if $(filter lcw-yolo-n.wheat,$(MODEL)),--precision fp32)
 ship: $(VENV)/.train
 	$(BIN)/edgedet export "$(RUN)/weights.safetensors" --data "$(DATA)" --target orin-nano -o build/ship.edgedet
 	$(BIN)/edgedet export build/ship.edgedet --data "$(DATA)" --precision int8 -o build/ship.edgedet
 ifneq ($(MODEL),lsm-yolo.wheat)
 	$(BIN)/edgedet export build/ship.edgedet --data "$(DATA)" --target coral -o build/ship.edgedet
 endif
-	$(BIN)/edgedet export build/ship.edgedet --data "$(DATA)" --target cpu $(IN_FLOAT) -o $(SHIPPED).edgedet
+	$(BIN)/edgedet export build/ship.edgedet --data "$(DATA)" --target cpu -o build/ship.edgedet
+# An INT8 bundle also holds the float weights, and this one's would pass 6 MB.
+ifeq ($(MODEL),lcw-yolo-n.wheat)
+	$(BIN)/edgedet export build/ship.edgedet --data "$(DATA)" --precision fp32 -o build/ship.edgedet
+endif
+	cp build/ship.edgedet $(SHIPPED).edgedet
 	cp "$(RUN)/weights.safetensors" $(SHIPPED).safetensors
 
 # Tests and times the deformable-conv kernel on this machine's GPU.

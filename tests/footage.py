@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 from support import blob_network, painted, settings
 
+from edgedet.bundle import Bundle
 from edgedet.runtime import detector as detector_module
 from edgedet.runtime.backends import Backend
 
@@ -29,8 +30,9 @@ def use_blob_model(monkeypatch, *, seconds=0.0):
         time.sleep(seconds)
         return look(pixels)
 
-    bundle = SimpleNamespace(settings=own, precision="fp32")
-    monkeypatch.setattr(detector_module, "open_bundle", lambda _: bundle)
+    bundle = Bundle("cpu", "onnxruntime", "fp32", own, {})
+    monkeypatch.setattr(detector_module, "read_bundle", lambda _: bundle)
+    monkeypatch.setattr(detector_module, "locate", lambda _: Path("blobs.edgedet"))
     monkeypatch.setattr(detector_module, "open_backend", lambda *_: Backend("", "cpu", [network]))
 
 

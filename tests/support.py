@@ -4,12 +4,19 @@ from dataclasses import replace
 
 import cv2
 import numpy as np
+import pytest
 
-from edgedet import Detections
+from edgedet import Detections, zoo
 from edgedet.data.dataset import Photo
 from edgedet.settings import ModelSettings
 
 _PLAIN = ModelSettings("edgedet-n", ("thing",), "", (640, 640), None, (8,), 1, 0.25, 0.55, True)
+
+
+def shipped_weights():
+    """All but the fastest are slow checks."""
+    names = zoo.shipped_weights()
+    return [pytest.param(n, marks=[pytest.mark.slow] * (n != "edgedet-n.wheat")) for n in names]
 
 
 def settings(**changes):

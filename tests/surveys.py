@@ -2,7 +2,6 @@
 
 import csv
 import json
-from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -14,6 +13,7 @@ from support import blob_network, settings
 
 from edgedet.bundle import Bundle
 from edgedet.runtime import detector
+from edgedet.runtime.backends import Backend
 
 UTM = "EPSG:32633"
 ORIGIN = (500_000, 4_000_000)
@@ -30,7 +30,7 @@ def survey(cli, monkeypatch, tmp_path):
             run.before_tile()
             return blob_network(bundle.settings)(pixels)
 
-        return SimpleNamespace(name="spots", device="cpu", networks=[network], close=lambda: None)
+        return Backend("spots", "cpu", [network])
 
     def run(source, *options, output="out"):
         run.tiles = 0
@@ -47,7 +47,7 @@ def survey(cli, monkeypatch, tmp_path):
 
     run.settings = settings(size=(256, 256), scale=1, class_names=("blue", "green", "red"))
     run.before_tile = lambda: None
-    monkeypatch.setattr(detector, "open_bundle", lambda _: Bundle("cpu", "", "", run.settings, {}))
+    monkeypatch.setattr(detector, "read_bundle", lambda _: Bundle("cpu", "", "", run.settings, {}))
     monkeypatch.setattr(detector, "open_backend", open_backend)
     return run
 

@@ -66,6 +66,7 @@ def test_without_a_sensor_speed_is_reported_and_power_is_null(cli, no_sensors):
     assert cli("bench", SHIPPED, *QUICK, "--max-watts", 10).failed_with("watts was not measured")
 
 
+@pytest.mark.slow
 def test_watts_follow_the_load_and_fall_when_frames_are_paced(cli, tegrastats):
     tegrastats("load")
     (flat_out,), (paced,) = (

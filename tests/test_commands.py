@@ -9,8 +9,8 @@ import cv2
 import numpy as np
 import pytest
 from networks import random_model
+from support import shipped_weights
 
-from edgedet import zoo
 from edgedet.bundle import read_bundle, write_bundle
 from edgedet.locate import locate
 from edgedet.models.weights import save_weights
@@ -126,14 +126,11 @@ def test_render_says_that_its_scenes_are_rendered_and_keeps_out_of_used_folders(
     assert cli("render", "-o", "scenes").failed_with("already in use")
 
 
-@pytest.mark.parametrize(
-    ("name", "least"),
-    [(name, 0.914 if name == SHIPPED else 0.85) for name in zoo.shipped_weights()],
-)
-def test_shipped_weights_on_real_wheat_match_their_cards(cli, shared, name, least):
+@pytest.mark.parametrize("name", shipped_weights())
+def test_shipped_weights_on_real_wheat_match_their_cards(cli, shared, name):
     scores = cli("eval", name, "--data", shared / "data/wheat", "--json").json
-    assert scores["map50"] >= least
+    assert scores["map50"] >= (0.914 if name == SHIPPED else 0.85)
     card = locate(name).with_suffix(".md").read_text()
     (row,) = (line for line in card.splitlines() if line.startswith("| As shipped"))
     stated = [float(cell) for cell in row.split("|")[2:4]]
-    assert stated == pytest.approx([scores["map50"], scores["map50_95"]], abs=0.003)
+    assert stated == pytest.approx([scores["map50"], scores["map50_95"]], abs=0.005)

@@ -109,6 +109,7 @@ def test_the_deformable_model_gets_the_reason_and_the_command(cli):
     assert run.failed_with("cannot sample", "spatial/convs.0", "lsm-yolo-tpu.wheat", "--for-tpu")
 
 
+@pytest.mark.slow
 def test_that_command_converts_a_run_which_then_still_detects(cli, fields, field):
     assert (
         cli(

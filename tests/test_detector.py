@@ -23,7 +23,8 @@ from edgedet.runtime import detector as detector_module
 def test_shipped_weights_find_rendered_heads(name, field):
     found = Detector(name)(field[0])
     assert score([photo(field[1])], [found], 0).map50 > 0.9
-    assert (found.backend, found.tiles, found.capped) == ("onnxruntime", 1, False)
+    assert found.backend in ("onnxruntime", "openvino")
+    assert (found.tiles, found.capped) == (1, False)
     assert set(found.class_name) == {"wheat_head"}
     assert (np.diff(found.confidence) <= 0).all()
 

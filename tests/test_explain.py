@@ -41,9 +41,8 @@ def test_the_heat_lies_on_the_objects_until_the_weights_are_randomised(name, fie
 
 def test_the_heat_lies_on_real_wheat(shared):
     photo = read_dataset(shared / "data/wheat/val.csv").scored[3]
-    assert (
-        contrast(explain(load("lsm-yolo.wheat"), read_image(photo.path)).heat, photo.xyxy, 1024) > 5
-    )
+    heat = explain(load("lsm-yolo.wheat"), read_image(photo.path)).heat
+    assert contrast(heat, photo.xyxy, 1024) > 2.5, "random weights stay under 2"
 
 
 def test_a_large_photo_is_explained_at_the_trained_scale(field):

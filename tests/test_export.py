@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 import pytest
 from networks import random_model
-from support import assert_same
+from support import assert_same, shipped_weights
 
 from edgedet import Detector, EdgedetError, zoo
 from edgedet.bundle import RANGES, read_bundle
@@ -32,7 +32,7 @@ def folder_of(path, images):
     return path
 
 
-@pytest.mark.parametrize("name", zoo.shipped_weights())
+@pytest.mark.parametrize("name", shipped_weights())
 def test_the_shipped_graph_in_fp32_gives_pytorchs_boxes(name, cli):
     assert cli("export", name, "--precision", "fp32", "-o", "float.edgedet").code == 0
     model, image = load_weights(locate(name, trainable=True)), render_field(3, (810, 1080))[0]
@@ -138,6 +138,7 @@ def test_a_graph_that_differs_from_pytorch_is_refused(monkeypatch):
         exporter.export(WEIGHTS)
 
 
+@pytest.mark.slow
 def test_the_user_sets_the_tolerance(cli, fields):
     export = ("export", SHIPPED, "--data", fields, "--precision", "int8")
     with pytest.MonkeyPatch.context() as patch:

@@ -52,6 +52,7 @@ def test_a_graph_that_fails_there_is_never_served(tmp_path, caplog):
 @pytest.mark.parametrize(
     ("milliseconds", "skew", "carried"), [(5, 0, True), (9.5, 0, False), (5, 3, False)]
 )
+@pytest.mark.slow
 def test_export_keeps_its_graph_only_if_faster_and_right(monkeypatch, milliseconds, skew, carried):
     faithful = OpenVino.__call__
     monkeypatch.setattr(OpenVino, "__call__", lambda *given: [x + skew for x in faithful(*given)])

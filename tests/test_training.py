@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from networks import over_the_zoo
 from PIL import Image
-from support import painted, photo, training
+from support import painted, photo, shipped_weights, training
 
-from edgedet import Detector, EdgedetError, zoo
+from edgedet import Detector, EdgedetError
 from edgedet.data.dataset import Photo
 from edgedet.data.formats import read_dataset
 from edgedet.locate import locate
@@ -123,7 +123,7 @@ def test_another_run_is_never_overwritten(cli, tmp_path, squares):
     assert (tmp_path / "run/weights.safetensors").read_bytes() == weights
 
 
-@pytest.mark.parametrize("name", zoo.shipped_weights())
+@pytest.mark.parametrize("name", shipped_weights())
 def test_fine_tuning_keeps_what_was_learnt_and_adds_classes(name, own_fields):
     (own_fields / "data.yaml").write_text("names: [weed, wheat_head]")
     model = prepare(Request(name, (512, 512)), read_dataset(own_fields)).model
@@ -143,6 +143,7 @@ def test_a_narrower_network_keeps_the_first_channels(fields):
     assert narrow["class_outputs.0.weight"].equal(wide["class_outputs.0.weight"][:, :16])
 
 
+@pytest.mark.slow
 def test_fine_tuning_to_new_classes(cli, squares):
     assert cli(*training(squares, "--epochs", 30, model="edgedet-n.wheat")).code == 0
     assert cli("eval", "run", "--data", squares, "--json").json["map50"] > 0.9

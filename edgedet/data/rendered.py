@@ -37,7 +37,7 @@ def render_field(seed: int, size: tuple[int, int] = (1024, 1024)) -> tuple[np.nd
         if np.prod(visible[2:] - visible[:2]) > _LEAST_VISIBLE * np.prod(box[2:] - box[:2]):
             boxes.append(visible)
 
-    grain = random.randint(0, 14, (size[1], size[0]), np.uint8)
+    grain = random.randint(0, 14, (size[1], size[0]), dtype=np.uint8)
     image = cv2.add(cv2.GaussianBlur(image, (0, 0), 0.9), cv2.merge([grain] * 3))
     return image, np.array(boxes).reshape(-1, 4)
 

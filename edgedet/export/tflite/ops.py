@@ -86,7 +86,7 @@ def _padded(to: Lowering, node: NodeProto) -> tuple[Tensor, int]:
     if _keeps_size(to, node):
         return x, schema.Padding.SAME
     amounts = np.array([[0, 0], pads[::2], pads[1::2], [0, 0]])
-    padded = to.tensor(f"{node.output[0]}/padded", amounts.sum(1) + x.shape, x.steps)
+    padded = to.tensor(f"{node.output[0]}/padded", (amounts.sum(1) + x.shape).tolist(), x.steps)
     return to.op("PAD", [x, to.indices(amounts)], padded, "Pad"), schema.Padding.VALID
 
 
