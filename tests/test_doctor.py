@@ -29,6 +29,7 @@ def test_a_healthy_board_is_described(cli, gpu, board, plugin, program, jetson_b
     program("nvpmodel", "printf 'NV Fan Mode:quiet\\nNV Power Mode: MAXN_SUPER\\n2\\n'")
     for channel, label in {1: "VDD_IN", 2: "NC", 3: "VDD_SOC", 7: "sum"}.items():
         board({f"{HWMON}/in{channel}_label": f"{label}\n", f"{HWMON}/curr{channel}_input": "840\n"})
+        board({f"{HWMON}/in{channel}_input": "5000\n"})
     found = findings(cli("doctor", jetson_bundle(), "--json"))
     assert found["Board"].startswith("ok: NVIDIA Jetson Orin Nano Developer Kit;")
     assert found["JetPack"] == "ok: 6.1 or 6.2 (Jetson Linux 36.4)"

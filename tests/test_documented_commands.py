@@ -39,7 +39,7 @@ def commands(page):
 
 
 each_page = pytest.mark.parametrize(
-    "page", filter(commands, PAGES), ids=lambda page: str(page.relative_to(ROOT))
+    "page", list(filter(commands, PAGES)), ids=lambda page: str(page.relative_to(ROOT))
 )
 
 

@@ -39,7 +39,7 @@ SPOTS = grid(SIZE, 50)
 
 @pytest.fixture(autouse=True)
 def _small_windows(monkeypatch):
-    monkeypatch.setattr(mosaic, "_WINDOW_PIXELS", 450**2)
+    monkeypatch.setattr(mosaic, "_WINDOW_PIXELS", 470**2)
 
 
 @pytest.fixture

@@ -15,10 +15,10 @@ from edgedet.runtime.decode import Candidates
 from edgedet.runtime.letterbox import FILL, fitting_scale
 from edgedet.settings import LARGEST_SIZE
 
-_OVERLAP = 0.2
+OVERLAP = 0.2
 # Shares of a tile's side: two tiles never place one object in quite the same spot.
-_OWNERSHIP_SLACK = 0.02
-_EDGE_SLACK = 0.01
+OWNERSHIP_SLACK = 0.02
+EDGE_SLACK = 0.01
 _SAME_OBJECT_IOU = 0.5
 # Network pixels. Training shows the smallest tenth of the objects at 23, and the median near this.
 TYPICAL_OBJECT_SIDE = 38
@@ -26,7 +26,7 @@ _LEAST_OBJECT_PIXELS = 4
 _STATED_SCALE_SLACK = 1.25
 
 
-class _Span(NamedTuple):
+class Span(NamedTuple):
     """A tile along one axis, and the part in which it answers for an object's centre."""
 
     start: int
@@ -109,24 +109,24 @@ def detect_in_tiles(
 
     window = np.repeat(np.array(windows, np.float32), [len(part.xyxy) for part in parts], axis=0)
     pieces = Candidates.join(parts)
-    at_edge = np.abs(pieces.xyxy - window) < _EDGE_SLACK * min(tile_size)
+    at_edge = np.abs(pieces.xyxy - window) < EDGE_SLACK * min(tile_size)
     cut = (at_edge & (window != windows[-1])).any(1)
-    return _merge(pieces, _group_by_object(pieces, window), cut), len(tiles)
+    return merge(pieces, group_by_object(pieces, window), cut), len(tiles)
 
 
-def _spans(length: int, side: int) -> list[_Span]:
+def _spans(length: int, side: int) -> list[Span]:
     side = min(side, length)
-    count = 1 + math.ceil((length - side) / (side * (1 - _OVERLAP)))
+    count = 1 + math.ceil((length - side) / (side * (1 - OVERLAP)))
     starts = np.linspace(0, length - side, count).round().astype(int).tolist()
     seams = [0, *((left + side + right) / 2 for left, right in zip(starts, starts[1:])), length]
-    slack = _OWNERSHIP_SLACK * side
+    slack = OWNERSHIP_SLACK * side
     return [
-        _Span(start, start + side, before - slack, after + slack)
+        Span(start, start + side, before - slack, after + slack)
         for start, before, after in zip(starts, seams, seams[1:])
     ]
 
 
-def _group_by_object(pieces: Candidates, window: np.ndarray) -> np.ndarray:
+def group_by_object(pieces: Candidates, window: np.ndarray) -> np.ndarray:
     """Label boxes alike when two tiles drew them alike in the ground that both see."""
     first, second, _ = overlapping_pairs(pieces.xyxy, pieces.xyxy, 1e-3)
     low = np.tile(np.maximum(window[first, :2], window[second, :2]), 2)
@@ -144,7 +144,7 @@ def _group_by_object(pieces: Candidates, window: np.ndarray) -> np.ndarray:
     return group
 
 
-def _merge(pieces: Candidates, group: np.ndarray, cut: np.ndarray) -> Candidates:
+def merge(pieces: Candidates, group: np.ndarray, cut: np.ndarray) -> Candidates:
     """Each object's most confident uncut box, or else the union of its pieces."""
     union = pieces.xyxy.copy()
     np.minimum.at(union[:, :2], group, pieces.xyxy[:, :2])

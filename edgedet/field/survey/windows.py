@@ -36,20 +36,20 @@ class Windows:
             parts.append(part.take(np.flatnonzero(((middles >= low) & (middles <= high)).all(1))))
         windows = np.repeat(np.array(list(found)), [len(part.xyxy) for part in parts], axis=0)
         pieces = Candidates.join(parts)
-        cut = (np.abs(pieces.xyxy - windows) < tiling._EDGE_SLACK * min(self._tile)).any(1)
-        return tiling._merge(pieces, tiling._group_by_object(pieces, windows), cut)
+        cut = (np.abs(pieces.xyxy - windows) < tiling.EDGE_SLACK * min(self._tile)).any(1)
+        return tiling.merge(pieces, tiling.group_by_object(pieces, windows), cut)
 
 
-def _spans(length: int, tile: int, longest: float) -> list[tiling._Span]:
-    stride = int(tile * (1 - tiling._OVERLAP))
+def _spans(length: int, tile: int, longest: float) -> list[tiling.Span]:
+    stride = int(tile * (1 - tiling.OVERLAP))
     step = stride * max(1, int((longest - tile) // stride) + 1)
     starts = range(0, max(1, length - tile + stride), step)
     ends = [min(start + step + tile - stride, length) for start in starts]
     # The last is widened to a whole tile, or the detector would enlarge it.
     widened = [max(0, min(start, length - tile)) for start in starts]
     seams = [0, *((end + start) / 2 for end, start in zip(ends, widened[1:])), length]
-    slack = tiling._OWNERSHIP_SLACK * tile
+    slack = tiling.OWNERSHIP_SLACK * tile
     return [
-        tiling._Span(start, end, before - slack, after + slack)
+        tiling.Span(start, end, before - slack, after + slack)
         for start, end, before, after in zip(widened, ends, seams, seams[1:])
     ]
