@@ -83,6 +83,8 @@ def test_they_parse(page):
 @each_page
 @pytest.mark.usefixtures("files")
 def test_they_run(page, cli, tmp_path, request):
+    if page.name == "README.md":
+        shutil.copy(request.getfixturevalue("shared") / "peers/yolo11n-wheat.pt", "best.pt")
     if page.name == "jetson.md":
         for fixture in ("gpu", "board"):
             request.getfixturevalue(fixture)
