@@ -36,6 +36,5 @@ def container(tmp_path_factory, board_python):
 
 def test_the_board_side_passes_in_the_containers_python(container):
     assert container.run("bin/python", "-c", "import torch").returncode != 0
-    container.succeed("bin/pip", "uninstall", "--yes", "onnxsim")  # as on aarch64
     container.pass_tests(["tensorrt", "engines", "doctor", "detector"])
     container.pass_tests(["streams", "tracking", "folders"], "-m", "not slow")

@@ -95,4 +95,4 @@ def test_they_run(page, cli, tmp_path, request):
                 shutil.rmtree(tmp_path / words[words.index("-o") + 1], ignore_errors=True)
             run = cli(*shlex.split(line), *BRIEF.get(words[0], []))
             # Without a meter, a limit on watts cannot be met.
-            assert run.code == 0 or ("--max-watts" in line and "Error" not in run.err), run.err
+            assert run.code == 0 or run.err.endswith("No row is within the budget."), run.err

@@ -10,7 +10,7 @@ import sys
 import numpy as np
 import pytest
 import standins
-from networks import random_model
+from networks import over_the_zoo, random_model
 from standins import tensorrt as standin
 
 from edgedet import zoo
@@ -72,7 +72,7 @@ def build_in_rtx(tmp_path_factory):
     return build
 
 
-@pytest.mark.parametrize("architecture", zoo.architectures())
+@pytest.mark.parametrize("architecture", over_the_zoo())
 def test_every_standard_graph_builds_in_tensorrt_rtx(build_in_rtx, architecture):
     model = random_model(architecture, size=(512, 512))
     graph, profile = specialise(fold_norms(trace(model)), model.settings), load_profile("orin-nano")
@@ -126,8 +126,7 @@ def assert_same_parameters(function, docstring):
 )
 def test_the_stand_in_matches_the_real_bindings(requirement, board_python, tmp_path):
     version = requirement.split("==")[1]
-    python = board_python if version.startswith("8") else sys.executable
-    real = real_members(python, requirement, tmp_path)
+    real = real_members(board_python, requirement, tmp_path)
     module = standin.make_tensorrt(standins.Gpu(), version)
     classes = {
         name: value

@@ -214,7 +214,9 @@ def test_a_teachers_labels_are_its_detections(field, detector):
 
 
 @pytest.mark.slow
-def test_the_teacher_starts_from_imagenet_and_learns(cli, tmp_path, squares):
+def test_the_teacher_starts_from_imagenet_and_learns(cli, tmp_path, squares, monkeypatch):
+    # The environment may ask for a wait too long for the system's timers.
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", 300)
     options = setting(backbone="resnet18.a1_in1k", head_width=32, batch_size=8)
     assert cli(*training(squares, "--epochs", 20, *options, model="teacher")).code == 0
     assert cli("eval", "run", "--data", squares, "--json").json["map50"] > 0.8

@@ -228,4 +228,4 @@ def test_an_onnx_file_that_is_no_plain_detector_is_refused(peer_onnx, cli, tmp_p
         onnx.save(model, tmp_path / "odd.onnx")
         assert cli("export", "odd.onnx").failed_with("odd.onnx", cause)
     onnx.save(model, tmp_path / "split.onnx", save_as_external_data=True)
-    assert cli("export", "split.onnx").failed_with("outside its graph")
+    assert cli("export", "split.onnx").failed_with("another file")

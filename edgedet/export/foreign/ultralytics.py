@@ -57,8 +57,6 @@ def import_onnx(path: Path) -> tuple[onnx.ModelProto, ModelSettings]:
 
 def _convert(model: onnx.ModelProto) -> tuple[onnx.ModelProto, ModelSettings]:
     metadata = {entry.key: entry.value for entry in model.metadata_props}
-    if reads_other_files(model.SerializeToString()):
-        raise ValueError("it keeps weights in another file")
     _check_kind(model, metadata)
     names = ast.literal_eval(metadata["names"])
     class_names = tuple(str(names[index]) for index in range(len(names)))
@@ -102,11 +100,10 @@ def _convert(model: onnx.ModelProto) -> tuple[onnx.ModelProto, ModelSettings]:
 
 
 def _check_kind(model: onnx.ModelProto, metadata: dict[str, str]) -> None:
-    if (
-        any(map(onnx.external_data_helper.uses_external_data, _tensors(model.graph)))
-        or model.functions
-    ):
-        raise ValueError("it refers to weights or functions outside its graph")
+    if reads_other_files(model.SerializeToString()):
+        raise ValueError("it keeps weights in another file")
+    if model.functions:
+        raise ValueError("it has functions outside its graph")
     if not {"names", "imgsz"} <= set(metadata):
         raise ValueError("it lacks Ultralytics' class names and size")
     if metadata.get("task", "detect") != "detect":
@@ -118,15 +115,6 @@ def _check_kind(model: onnx.ModelProto, metadata: dict[str, str]) -> None:
     )
     if batch > 1 or channels != 3:
         raise ValueError(f"it takes {batch or 'any'} x {channels} channels, and not 1 x 3")
-
-
-def _tensors(graph: onnx.GraphProto) -> list[onnx.TensorProto]:
-    found = [*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)]
-    for entry in (entry for node in graph.node for entry in node.attribute):
-        found += [entry.t, entry.sparse_tensor.values, *entry.tensors]
-        for inner in (entry.g, *entry.graphs):
-            found += _tensors(inner)
-    return found
 
 
 def _layout(output: np.ndarray, classes: int, detr_size: tuple[int, int] | None) -> Layout:
