@@ -20,12 +20,9 @@ from peer_exports import imported_peer, peer_forms, peer_parser
 from versus_ultralytics import PAUSE_SECONDS
 
 from edgedet import Detections, Detector
-from edgedet.bundle import write_bundle
 from edgedet.cli.printing import print_table
 from edgedet.data.dataset import Photo
 from edgedet.data.formats import read_dataset
-from edgedet.export.exporter import export
-from edgedet.export.gate import Tolerance
 from edgedet.metrics.scores import score
 from edgedet.runtime.tiling import TYPICAL_OBJECT_SIDE
 
@@ -35,8 +32,6 @@ SHIFT = (333, 217)
 PEER_INPUT, TILE = 640, 1024
 """The peer learned from 1024 px photos, so both sides get tiles of that size."""
 CONFIDENCE, SCORING_CONFIDENCE = 0.25, 0.01
-INT8_COUNT_BIAS = 0.1
-"""Wider than the gate's default, to set INT8 beside the peer's, which passes no gate."""
 
 
 def ours(model: str, confidence: float, frame: np.ndarray) -> Callable[[], Detections]:
@@ -71,11 +66,7 @@ def main() -> None:
     truth = Photo.labelled(Path("mosaic"), frame.shape[1::-1], xyxy - SHIFT * 2, [0] * len(xyxy))
 
     checkpoint, *_, fastest = peer_forms(arguments.peer, dataset, arguments.work)
-    int8 = arguments.work / "peer-int8.edgedet"
-    options = {"precision": "int8", "tolerance": Tolerance(count_bias=INT8_COUNT_BIAS)}
-    write_bundle(int8, export(arguments.peer, data=arguments.data, **options))
-    forced = Contender("The same in INT8", str(int8), ours=True)
-    contenders = [imported_peer(arguments), forced, checkpoint, fastest]
+    contenders = [imported_peer(arguments), checkpoint, fastest]
 
     def load(each: Contender, confidence: float) -> Callable[[], Detections]:
         return (ours if each.ours else sahi)(each.model, confidence, frame)
@@ -105,8 +96,8 @@ def main() -> None:
     formats = {"map50": ".3f", "map50_95": ".3f", "count": "d", "seconds": ".2f", "our_lead": ".2f"}
     print(f"{frame.shape[1]}x{frame.shape[0]} pixels, {len(truth.xyxy)} labels")
     print_table(rows, {"name": "", **formats})
-    as_accurate = all(row[key] <= rows[0][key] for row in rows[2:] for key in ("map50", "map50_95"))
-    sys.exit(not (as_accurate and rows[2]["our_lead"] >= TARGET))
+    as_accurate = all(row[key] <= rows[0][key] for row in rows[1:] for key in ("map50", "map50_95"))
+    sys.exit(not (as_accurate and rows[1]["our_lead"] >= TARGET))
 
 
 if __name__ == "__main__":

@@ -16,9 +16,13 @@ from edgedet import Detector, EdgedetError, zoo
 from edgedet.bundle import RANGES, read_bundle
 from edgedet.data.rendered import render_field
 from edgedet.export import exporter
+from edgedet.export.logit_shift import measure_shift, without_shift
 from edgedet.export.parity import Comparison, Tolerance
+from edgedet.export.passes.specialise import specialise
+from edgedet.export.source import open_source
 from edgedet.locate import locate
 from edgedet.models.weights import Model, load_weights, save_weights
+from edgedet.runtime.backends.onnx_runtime import OnnxRuntime
 from edgedet.runtime.pipeline import Pipeline
 
 SHIPPED = "edgedet-n.wheat"
@@ -74,6 +78,24 @@ def test_a_labelled_export_records_its_measurements(cli, fields):
     assert bundle.parity["own"]["images"] == 5
     assert 0 < bundle.parity["own"]["raw_error"] < 0.25
     assert str(fields).encode() not in b"".join(bundle.members.values())
+
+
+@pytest.mark.slow
+def test_int8_that_counts_high_is_corrected_and_stays_so(cli, shared):
+    options = ["--data", shared / "data/wheat", "--precision", "int8", "-o", "a.edgedet"]
+    assert "Logits moved" in cli("export", shared / "peers/yolo11n-wheat.pt", *options).out
+    assert cli("export", "a.edgedet", "--precision", "int8", "--min-box-f1", 0.5).code == 0
+    first, again = (read_bundle(locate(name)) for name in ("a.edgedet", "a-cpu.edgedet"))
+    assert first.members["model.onnx"] == again.members["model.onnx"]
+
+
+def test_a_shift_of_the_logits_is_measured():
+    source = open_source(locate(SHIPPED))
+    settings, images = source.settings, [lambda n=n: render_field(n)[0] for n in range(2)]
+    graph = specialise(source.graph, replace(settings, size=(128, 128)))
+    settings = replace(settings, size=(128, 128), scale=None, confidence=0.02)
+    exact, raised = (OnnxRuntime(without_shift(graph, x).SerializeToString()) for x in (0, -0.3))
+    assert measure_shift(exact, raised, settings, images) == pytest.approx(0.3, abs=0.05)
 
 
 def test_each_export_calibrates_afresh(cli, tmp_path, field):

@@ -10,6 +10,7 @@ import numpy as np
 
 from edgedet.errors import EdgedetError, is_installed
 from edgedet.export.gate import Candidate, Gate
+from edgedet.export.logit_shift import without_shift
 from edgedet.runtime.backends.open_vino import OpenVino
 from edgedet.runtime.lane import Network
 
@@ -38,7 +39,7 @@ def time_on_each_back_end(gate: Gate, passed: list[Candidate]) -> dict[str, Time
         own, other = times[precision, False], times.get((precision, True), np.inf)
         timed[precision] = Timed(candidate, own)
         if rival and own > WORTHWHILE_SPEED_UP * other:
-            rival = replace(rival, comparison=gate.compare(rival.network))
+            rival = _compared(gate, rival)
             if not gate.faults(rival, OpenVino.name):
                 note = (
                     f"In OpenVINO, where installed, it takes {other:.1f} ms against {own:.1f}: "
@@ -50,15 +51,25 @@ def time_on_each_back_end(gate: Gate, passed: list[Candidate]) -> dict[str, Time
 
 def _for_openvino(gate: Gate, candidate: Candidate) -> Candidate | None:
     """Not yet gated."""
-    if not is_installed("openvino"):
-        return None
-    profile = replace(gate.profile, precisions=gate.profile.for_openvino)
-    model = profile.lower(gate.float_graph, candidate.precision, candidate.ranges or {})
-    graph = model.SerializeToString()
     try:
-        return replace(candidate, graph=graph, network=OpenVino(graph))
+        return _lowered(gate, candidate, 0) if is_installed("openvino") else None
     except EdgedetError:  # ONNX Runtime's graph has passed, and serves
         return None
+
+
+def _lowered(gate: Gate, candidate: Candidate, shift: float) -> Candidate:
+    profile = replace(gate.profile, precisions=gate.profile.for_openvino)
+    model = without_shift(gate.float_graph, shift)
+    graph = profile.lower(model, candidate.precision, candidate.ranges or {}).SerializeToString()
+    return replace(candidate, graph=graph, network=OpenVino(graph), shift=shift)
+
+
+def _compared(gate: Gate, rival: Candidate) -> Candidate:
+    def attempt(shift: float) -> Candidate:
+        lowered = _lowered(gate, rival, shift) if shift else rival
+        return replace(lowered, comparison=gate.compare(lowered.network))
+
+    return gate.unshifted(attempt, OpenVino.name) if rival.precision == "int8" else attempt(0)
 
 
 def _milliseconds(

@@ -159,6 +159,8 @@ class _Export:
             self._ranges, self._tuning, report.spared_layers = passed.ranges, None, []
             report.records = {s: r for s, r in report.records.items() if not s.endswith("int8")}
         report.records = {**report.records, scheme: passed.comparison}
+        shifts = {**report.logit_shifts, scheme: passed.shift}
+        report.logit_shifts = {s: x for s, x in shifts.items() if x and s in report.records}
         self._tuning = passed.tuning or self._tuning
         if scheme == "tensorrt/int8":
             report.spared_layers = list(passed.spared)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Sequence
+from functools import partial
+from typing import Callable, Sequence
 
 import onnx
 
 from edgedet.export import blame
 from edgedet.export.calibration import calibrate
 from edgedet.export.images import ExportImages
+from edgedet.export.logit_shift import measure_shift, without_shift
 from edgedet.export.parity import FEWEST_OBJECTS, Comparison, Tolerance, compare, run_on
 from edgedet.export.passes.half import simulate_half
 from edgedet.export.passes.quantize import Ranges
@@ -37,6 +39,7 @@ class Candidate:
     spared: Sequence[str] = ()
     tuning: bytes | None = None
     notes: Sequence[str] = ()
+    shift: float = 0.0
 
 
 class Gate:
@@ -83,7 +86,8 @@ class Gate:
         ranges, unfit = self.ranges()
         record = self.source.record
         spared = record.spared_layers if record and self.images.rendered else []
-        candidate = self._try("int8", ranges, spared)
+        attempt = partial(self._try, "int8", ranges, spared)
+        candidate = attempt(0) if self._on_gpu or unfit else self.unshifted(attempt)
         faults = unfit + self.faults(candidate)
         if not faults:
             return candidate
@@ -101,6 +105,19 @@ class Gate:
         safer = "fp16" if self._on_gpu else "fp32"
         remedy = f"Give --data with photos like those in flight, use --precision {safer},"
         raise rejection("INT8", faults, harm, remedy)
+
+    def unshifted(
+        self, attempt: Callable[[float], Candidate], backend: str | None = None
+    ) -> Candidate:
+        """INT8 as it comes or, if that fails, with its logits moved to count as the source."""
+        report, scheme = self.source.record, f"{backend or self.profile.backend}/int8"
+        if self.images.rendered:
+            return attempt(report.logit_shifts.get(scheme, 0) if report else 0)
+        plain = attempt(0)
+        if not self.faults(plain, backend):
+            return plain
+        images = self.images.calibration
+        return attempt(measure_shift(self.source_network, plain.network, self.settings, images))
 
     def compare(self, network: Network) -> Comparison:
         observed = run_on(network, self.settings, self.images)
@@ -120,12 +137,18 @@ class Gate:
         )
 
     def _try(
-        self, precision: str, ranges: Ranges | None = None, spared: Sequence[str] = ()
+        self,
+        precision: str,
+        ranges: Ranges | None = None,
+        spared: Sequence[str] = (),
+        shift: float = 0.0,
     ) -> Candidate:
-        graph = self.profile.lower(self.float_graph, precision, ranges or {}, spared=spared)
+        graph = without_shift(self.float_graph, shift)
+        graph = self.profile.lower(graph, precision, ranges or {}, spared=spared)
         network = self._as_on_target(graph, precision)
         content = graph.SerializeToString()
-        return Candidate(precision, content, network, self.compare(network), ranges, spared)
+        comparison = self.compare(network)
+        return Candidate(precision, content, network, comparison, ranges, spared, shift=shift)
 
     def _as_on_target(self, graph: onnx.ModelProto, precision: str) -> OnnxRuntime:
         if self._on_gpu and precision != "fp32":

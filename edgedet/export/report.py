@@ -20,6 +20,8 @@ class ParityReport:
     earlier one of the same weights and ranges. An export without images cites it."""
     spared_layers: list[str] = field(default_factory=list)
     """The convs that "tensorrt/int8" leaves in FP16 in order to pass."""
+    logit_shifts: dict[str, float] = field(default_factory=dict)
+    """By scheme: what is taken off the logits in order to pass."""
     tolerance: Tolerance = field(default_factory=Tolerance)
     passed_over: dict[str, str] = field(default_factory=dict)
     """Why each other precision was not chosen."""
@@ -36,6 +38,8 @@ class ParityReport:
             shown[title + cited] = self.records.get(scheme)
         lines = [f"{title}: {found.summary()}." for title, found in shown.items() if found]
         lines += self.notes
+        if scheme in self.logit_shifts:
+            lines.append(f"Logits moved by {-self.logit_shifts[scheme]:+.2f} to keep the count.")
         if scheme == "tensorrt/int8" and self.spared_layers:
             lines.append(f"Left in FP16 to pass the gate: {', '.join(self.spared_layers)}.")
         return lines + [f"Not {name.upper()}. {why}" for name, why in self.passed_over.items()]
@@ -50,6 +54,7 @@ class ParityReport:
             own=Comparison.from_json(fields["own"]),
             records={name: Comparison.from_json(each) for name, each in fields["records"].items()},
             spared_layers=list(map(str, fields["spared_layers"])),
+            logit_shifts={name: float(x) for name, x in fields.get("logit_shifts", {}).items()},
             tolerance=Tolerance(**fields["tolerance"]),
             passed_over=dict(fields["passed_over"]),
             notes=list(fields["notes"]),
