@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Callable, Sequence, TypeVar
 
@@ -69,6 +69,7 @@ def rendered_images(settings: ModelSettings) -> ExportImages:
         min(round(side / (settings.scale or 1)), _LARGEST_RENDERED_SIDE) for side in settings.size
     )
 
+    @lru_cache(None)  # each is looked at by every candidate
     def render(seed: int) -> np.ndarray:
         return render_field(seed, (width, height))[0]
 
