@@ -73,6 +73,20 @@ def test_every_network_learns_and_deformable_convs_are_released(architecture, sq
     assert learner.learn([empty], 30, 0, 0.99).isfinite().all()
 
 
+@pytest.mark.parametrize(("crops", "frozen"), [(1, True), (4, False)])
+def test_a_tiny_batch_ends_on_the_statistics_that_detecting_uses(squares, tmp_path, crops, frozen):
+    photos, recipe = read_dataset(squares).train, Recipe(batch_size=crops)
+    geometry = choose_geometry(photos, (96, 96), may_grow=False)
+    passes = CropBatches(photos, geometry, recipe, tmp_path, 0)[0]
+    learner = Learner(build("edgedet-n", 2), recipe, CPU)
+    means = []
+    for step, progress in enumerate((0.1, 0.9)):
+        learner.learn(passes, step, 0, progress)
+        means.append(learner.network.stem.norm.running_mean.clone())
+    assert means[0].any()
+    assert means[0].equal(means[1]) == frozen
+
+
 def test_an_interrupted_run_resumes_to_the_very_same_weights(cli, tmp_path, squares, monkeypatch):
     assert cli(*training(squares, "--epochs", 3, output="whole")).code == 0
     learn = Learner.learn

@@ -22,6 +22,8 @@ from edgedet.train.team import ALONE, Team
 
 _LARGEST_GRADIENT = 10.0
 _SETTLED_NORM_MOMENTUM = 0.03
+# On so few crops a network comes to rely on each one's own statistics, which detecting lacks.
+_TOO_FEW_CROPS, _FREEZE_NORMS_AT = 2, 0.5
 # The average spans this share of the steps so far, so it suits short and long runs alike.
 _AVERAGED_SHARE = 0.03
 _PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -61,8 +63,10 @@ class Learner:
         """Take step number `step`, `progress` of the way through. Returns the loss's parts."""
         for layer in self._deformable:
             layer.on_grid = progress < self._recipe.on_grid_share and layer.is_untrained()
+        frozen = len(passes[0].pixels) <= _TOO_FEW_CROPS and progress >= _FREEZE_NORMS_AT
         for norm in self._norms:  # early statistics must keep up with fast-changing weights
             norm.momentum = max(_SETTLED_NORM_MOMENTUM, 1 / (1 + 0.1 * step))
+            norm.train(not frozen)
         self._objective.zero_grad()
         parts = [self._pass(batch, len(passes), batch is passes[-1]) for batch in passes]
 
