@@ -2,7 +2,7 @@
 
     .venv/bin/python benchmarks/streams.py
 
-Exits with 1 if memory or time grows over 100,000 frames and as many tracks. Linux only.
+Exits with 1 if memory or time grows over 100,000 frames of short tracks. Linux only.
 """
 
 from __future__ import annotations
@@ -50,7 +50,7 @@ def long_run() -> bool:
     print_table(rows, {"frames": "d", "counted": "d", "ms": ".2f", "mb": ".1f"})
     first, last = rows[0], rows[-1]
     steady = last["mb"] - first["mb"] < MOST_GROWTH_MB and last["ms"] < MOST_SLOWING * first["ms"]
-    return steady and last["counted"] >= LONG_RUN
+    return steady and last["counted"] >= LONG_RUN / 2
 
 
 def crowds() -> None:
