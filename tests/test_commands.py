@@ -133,4 +133,4 @@ def test_shipped_weights_on_real_wheat_match_their_cards(cli, shared, name):
     card = locate(name).with_suffix(".md").read_text()
     (row,) = (line for line in card.splitlines() if line.startswith("| As shipped"))
     stated = [float(cell) for cell in row.split("|")[2:4]]
-    assert stated == pytest.approx([scores["map50"], scores["map50_95"]], abs=0.005)
+    assert stated == pytest.approx([scores["map50"], scores["map50_95"]], abs=0.003)

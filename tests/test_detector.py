@@ -14,7 +14,10 @@ from PIL import Image
 from support import assert_same, photo
 
 from edgedet import Detector, EdgedetError, zoo
+from edgedet.bundle import OPENVINO_GRAPH, read_bundle
 from edgedet.data.rendered import render_field
+from edgedet.errors import is_installed
+from edgedet.locate import locate
 from edgedet.metrics.scores import score
 from edgedet.runtime import detector as detector_module
 
@@ -23,8 +26,9 @@ from edgedet.runtime import detector as detector_module
 def test_shipped_weights_find_rendered_heads(name, field):
     found = Detector(name)(field[0])
     assert score([photo(field[1])], [found], 0).map50 > 0.9
-    assert found.backend in ("onnxruntime", "openvino")
-    assert (found.tiles, found.capped) == (1, False)
+    has_both = OPENVINO_GRAPH in read_bundle(locate(name)).members and is_installed("openvino")
+    backend = "openvino" if has_both else "onnxruntime"
+    assert (found.backend, found.tiles, found.capped) == (backend, 1, False)
     assert set(found.class_name) == {"wheat_head"}
     assert (np.diff(found.confidence) <= 0).all()
 
