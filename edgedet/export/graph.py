@@ -41,6 +41,11 @@ class GraphEditor:
     def value(self, name: str) -> np.ndarray:
         return numpy_helper.to_array(self._constants[name])
 
+    def after_relu(self, node: NodeProto) -> str:
+        """Its output or, if only a ReLU reads that, the ReLU's, since every target fuses them."""
+        readers = self.consumers[node.output[0]]
+        return (readers[0] if [each.op_type for each in readers] == ["Relu"] else node).output[0]
+
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Of the float tensors that nodes compute, as far as the graph declares them."""
         return {

@@ -37,9 +37,7 @@ def layer_errors(gate: Gate, precision: str) -> list[LayerError]:
     """In the order in which the network runs."""
     editor = GraphEditor(gate.float_graph)
     watched = {
-        _after_relu(editor, node.output[0]): node.output[0]
-        for node in editor.nodes
-        if node.op_type in _LAYERS
+        editor.after_relu(node): node.output[0] for node in editor.nodes if node.op_type in _LAYERS
     }
     exact = _onnx_probe(as_standard_ops(gate.float_graph), list(watched))
     rounded = _export_probe(gate, precision, list(watched))
@@ -71,12 +69,6 @@ def layer_errors(gate: Gate, precision: str) -> list[LayerError]:
             rows.append(LayerError(layer_name(watched[name]), error if finite else None, added))
         carried.update(dict.fromkeys(node.output, error))
     return rows
-
-
-def _after_relu(editor: GraphEditor, name: str) -> str:
-    """A fused ReLU leaves no tensor before it."""
-    readers = editor.consumers[name]
-    return readers[0].output[0] if [node.op_type for node in readers] == ["Relu"] else name
 
 
 def _export_probe(gate: Gate, precision: str, names: Sequence[str]) -> Probe:

@@ -17,7 +17,7 @@ from edgedet.settings import LARGEST_SIZE
 
 OVERLAP = 0.2
 # Shares of a tile's side: two tiles never place one object in quite the same spot.
-OWNERSHIP_SLACK = 0.02
+_OWNERSHIP_SLACK = 0.02
 EDGE_SLACK = 0.01
 _SAME_OBJECT_IOU = 0.5
 # Network pixels. Training shows the smallest tenth of the objects at 23, and the median near this.
@@ -118,11 +118,16 @@ def _spans(length: int, side: int) -> list[Span]:
     side = min(side, length)
     count = 1 + math.ceil((length - side) / (side * (1 - OVERLAP)))
     starts = np.linspace(0, length - side, count).round().astype(int).tolist()
-    seams = [0, *((left + side + right) / 2 for left, right in zip(starts, starts[1:])), length]
-    slack = OWNERSHIP_SLACK * side
+    return owning_spans(starts, [start + side for start in starts], length, side)
+
+
+def owning_spans(starts: Sequence[int], ends: Sequence[int], length: int, tile: int) -> list[Span]:
+    """Each answers for the ground up to the middle of its overlap with the next."""
+    seams = [0, *((end + start) / 2 for end, start in zip(ends, starts[1:])), length]
+    slack = _OWNERSHIP_SLACK * tile
     return [
-        Span(start, start + side, before - slack, after + slack)
-        for start, before, after in zip(starts, seams, seams[1:])
+        Span(start, end, before - slack, after + slack)
+        for start, end, before, after in zip(starts, ends, seams, seams[1:])
     ]
 
 

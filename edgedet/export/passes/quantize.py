@@ -95,18 +95,11 @@ def _plan(editor: GraphEditor, ranges: Ranges) -> tuple[set[str], Ranges]:
             tensors.update(dict.fromkeys(node.output, tensors[node.input[0]]))
         elif node.op_type in _COMPUTING:
             inputs = node.input[:1] if node.op_type == "Conv" else node.input
-            touched = [*inputs, _after_relu(editor, node)]
+            touched = [*inputs, editor.after_relu(node)]
             if all(name in tensors or name in ranges for name in touched):
                 integer.add(node.output[0])
                 tensors.update({name: ranges[name] for name in touched if name not in tensors})
     return integer, tensors
-
-
-def _after_relu(editor: GraphEditor, node: NodeProto) -> str:
-    """A ReLU costs nothing when its output is the one rounded, since uint8 clips at zero."""
-    consumers = editor.consumers[node.output[0]]
-    fuses = len(consumers) == 1 and consumers[0].op_type == "Relu"
-    return consumers[0].output[0] if fuses else node.output[0]
 
 
 def _parameters(editor: GraphEditor, name: str, limits: tuple[float, float]) -> list[str]:

@@ -47,9 +47,4 @@ def _spans(length: int, tile: int, longest: float) -> list[tiling.Span]:
     ends = [min(start + step + tile - stride, length) for start in starts]
     # The last is widened to a whole tile, or the detector would enlarge it.
     widened = [max(0, min(start, length - tile)) for start in starts]
-    seams = [0, *((end + start) / 2 for end, start in zip(ends, widened[1:])), length]
-    slack = tiling.OWNERSHIP_SLACK * tile
-    return [
-        tiling.Span(start, end, before - slack, after + slack)
-        for start, end, before, after in zip(widened, ends, seams, seams[1:])
-    ]
+    return tiling.owning_spans(widened, ends, length, tile)
