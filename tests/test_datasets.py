@@ -1,6 +1,7 @@
 """VisDrone, COCO, sites, and training on what `predict` wrote."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -168,6 +169,15 @@ def test_sites_are_left_out_of_training_and_scored_apart(cli, sites):
     assert all(words in table for words in ("UQ_2", "95% intervals", "medium", "precision_2020"))
     assert cli("eval", "edgedet-n.wheat", "--data", sites, "--sites", "UQ1").failed_with("'UQ_1'")
     assert cli("eval", "edgedet-n.wheat", "--data", sites, "--test").failed_with("no COCO test")
+
+
+def test_a_site_is_left_out_however_its_name_was_saved(sites):
+    table = sites / "competition_train.csv"
+    spellings = iter(["Qu\u00e9 1", "Que\u0301 1", "Qu\u00e9\u00a01"])
+    table.write_text(re.sub("UQ_1", lambda _: next(spellings), table.read_text()))
+    dataset = read_dataset(sites)
+    assert len(dataset.at_sites(["Que\u0301 1"])) == 3
+    assert {photo.site for photo in dataset.without_sites(["Qué 1"]).train} == {"ETHZ_1", "UQ_2"}
 
 
 @pytest.fixture

@@ -94,7 +94,7 @@ def test_holes_parts_names_and_fields(tmp_path):
     parts = [[ring(0, 0, 4, 4).tolist(), ring(1, 1, 2, 2).tolist()], [ring(4, 0, 5, 1).tolist()]]
     geometry = {"type": "MultiPolygon", "coordinates": parts}
     features = [
-        {"geometry": geometry, "properties": {"Name": 0.0, "variety": "Sky\nfall\0"}},
+        {"geometry": geometry, "properties": {"Name": 0.0, "variety": "Sky\nfall\xa02\0"}},
         {"geometry": geometry, "properties": None, "id": "b"},
         {"geometry": geometry},
     ]
@@ -104,7 +104,7 @@ def test_holes_parts_names_and_fields(tmp_path):
     assert [plot.name for plot in plots] == ["0", "b", "unnamed 3"]
     assert [plot.shape.area for plot in plots] == [16] * 3
     assert list(plots[0].fields) == ["variety"]
-    assert read_plots(path, "variety")[0].name == "Sky fall"
+    assert read_plots(path, "variety")[0].name == "Sky fall 2"
     with pytest.raises(EdgedetError, match="Did you mean 'variety'"):
         read_plots(path, "Variety")
 

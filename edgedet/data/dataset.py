@@ -13,7 +13,7 @@ from typing import Any, Sequence
 import numpy as np
 
 from edgedet.boxes import areas
-from edgedet.data.checks import match_classes
+from edgedet.data.checks import match_classes, plain
 from edgedet.errors import EdgedetError, choices_hint
 
 log = logging.getLogger(__name__)
@@ -119,7 +119,7 @@ class Dataset:
         photos = self.train + self.validation + self.test
         sites = sorted({photo.site for photo in photos} - {""})
         chosen = set()
-        for pattern in patterns:
+        for pattern in map(plain, patterns):
             found = {
                 s for s in sites if s == pattern or fnmatch.fnmatchcase(s.lower(), pattern.lower())
             }

@@ -160,7 +160,8 @@ class _Table:
         name = _first(row, _IMAGE)
         if name not in self._by_name:
             image = self._find_image(name, where)
-            labels = self.labels.setdefault(image, _Labels(read_size(image), _first(row, _SITE)))
+            site = plain(_first(row, _SITE))
+            labels = self.labels.setdefault(image, _Labels(read_size(image), site))
             self._by_name[name] = labels
             prefix = "image" if "width" in self._columns or "imagewidth" in row else ""
             stated = row.get(f"{prefix}width"), row.get(f"{prefix}height")

@@ -181,10 +181,10 @@ def _plots(
 
 
 def _as_name(value: Any) -> str:
-    """On one line, and without the ".0" that a whole number gains in a field of reals."""
+    """On one line, with plain spaces, and without the ".0" of a whole number stored as a real."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return "" if value is None else re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", str(value)).strip()
+    return "" if value is None else re.sub(r"[\x00-\x1f\x7f-\xa0]+", " ", str(value)).strip()
 
 
 def _outline(which: str, geometry: Any, crs: CRS) -> shapely.Geometry:
