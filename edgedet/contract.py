@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Sequence
 
 INPUT = "pixels"
+LEAST_LOGIT = "least_logit"
+"""An optional input: box terms are computed only at the cells with a logit this high."""
 PLUGIN_OP = "EdgedetDeformConv"
 PLUGIN_VERSION = "1"
 KEEP_FP32 = "/fp32/"

@@ -13,11 +13,12 @@ from torch import nn
 from edgedet import zoo
 from edgedet.boxes import iou
 from edgedet.export.calibration import calibrate
+from edgedet.export.graph import GraphEditor
 from edgedet.export.passes import channels_last
 from edgedet.export.passes.deform import DEFORM_CONV, as_standard_ops, declare_shapes
 from edgedet.export.passes.fold_norms import fold_norms
 from edgedet.export.passes.pack_stem import pack_stem
-from edgedet.export.passes.quantize import round_kernel
+from edgedet.export.passes.quantize import quantize, round_kernel
 from edgedet.export.passes.specialise import specialise
 from edgedet.export.profile import load_profile
 from edgedet.export.tflite.ops import lower
@@ -61,7 +62,6 @@ def test_the_float_graph_equals_pytorch(exported):
 @pytest.mark.parametrize(
     "rewrite",
     [
-        pack_stem,
         channels_last.upsample_by_gather,
         channels_last.pool_by_conv,
         channels_last.outputs_by_matmul,
@@ -70,6 +70,46 @@ def test_the_float_graph_equals_pytorch(exported):
 def test_rewrites_are_exact(exported, rewrite):
     _, graph = exported
     assert output_error(session(graph)(PIXELS), session(rewrite(graph))(PIXELS)) < 1e-3
+
+
+def in_int8(model, graph, pixels=PIXELS):
+    return quantize(graph, calibrate(graph, model.settings, [lambda: pixels[0]])[0])
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "padding", "packs"),
+    [
+        (3, 2, 1, True),
+        (4, 4, 0, True),
+        (6, 2, 2, True),
+        (3, 1, 1, True),
+        (7, 2, 3, True),
+        (7, 4, 3, True),
+        (11, 2, 5, True),
+        (8, 8, 0, False),
+        (5, 2, 0, False),
+    ],
+)
+@pytest.mark.parametrize("activation", [nn.ReLU, nn.SiLU])
+def test_a_packed_stem_gives_the_same_bytes(kernel, stride, padding, packs, activation):
+    torch.manual_seed(0)
+    network = Transcriber()
+    network.stem = ConvNorm(3, 14, activation=activation)
+    network.stem.conv = nn.Conv2d(3, 14, kernel, stride, padding, bias=False)
+    model = Model(network.eval(), {}, settings(class_names=tuple("abcdefghij"), size=(160, 96)))
+    graph = in_int8(model, float_graph(model))
+    packed = pack_stem(graph)
+    assert (packed != graph) == packs
+    for expected, actual in zip(session(graph)(PIXELS), session(packed)(PIXELS), strict=True):
+        np.testing.assert_array_equal(actual, expected)
+
+
+def test_int8_concats_only_copy(exported):
+    editor = GraphEditor(in_int8(*exported))
+    for node in editor.nodes:
+        if node.op_type == "Concat" and node.output[0].endswith("/float"):
+            roundings = [*map(editor.producer.get, node.input), *editor.consumers[node.output[0]]]
+            assert len({tuple(float(editor.value(x)) for x in r.input[1:]) for r in roundings}) == 1
 
 
 def test_int8_kernels_cannot_overflow_on_x86_without_vnni(exported):

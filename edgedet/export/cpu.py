@@ -12,7 +12,7 @@ from edgedet.errors import EdgedetError, is_installed
 from edgedet.export.gate import Candidate, Gate
 from edgedet.export.logit_shift import without_shift
 from edgedet.runtime.backends.open_vino import OpenVino
-from edgedet.runtime.lane import Network
+from edgedet.runtime.lane import Network, for_cells_above
 
 _TIMING_ROUNDS = 12
 # A smaller gain is within timing noise, and not worth a loss of precision or a slower start.
@@ -31,7 +31,10 @@ class Timed:
 def time_on_each_back_end(gate: Gate, passed: list[Candidate]) -> dict[str, Timed]:
     """By precision."""
     rivals = {each.precision: _for_openvino(gate, each) for each in passed}
-    networks = {(each.precision, False): each.network for each in passed}
+    networks = {
+        (each.precision, False): for_cells_above(gate.settings.confidence, each.network)
+        for each in passed
+    }
     networks.update({(name, True): rival.network for name, rival in rivals.items() if rival})
     times, timed = _milliseconds(networks, gate.settings.size), {}
     for candidate in passed:

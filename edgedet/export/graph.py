@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Any, Iterable
+from typing import Any, Iterable, Sequence
 
 import numpy as np
 import onnx
 from onnx import NodeProto, helper, numpy_helper
+
+CHANNELS_LAST, CHANNELS_FIRST = [0, 2, 3, 1], [0, 3, 1, 2]
 
 
 class GraphEditor:
@@ -70,25 +72,45 @@ class GraphEditor:
         self.keep(helper.make_node(op, inputs, [output], f"{output}:{op}", **attributes))
         return output
 
-    def finish(self) -> onnx.ModelProto:
-        """The model of the emitted nodes, less whatever no output depends on."""
+    def finish(self, resized: Iterable[str] = ()) -> onnx.ModelProto:
+        """The model of the emitted nodes, less whatever no output depends on.
+
+        The tensors that a pass has `resized` lose their declared shapes.
+        """
         needed = {output.name for output in self.graph.output}
         nodes = []
         for node in reversed(self._emitted):
             if needed.intersection(node.output):
                 nodes.append(node)
                 needed.update(node.input)
+        declared = needed.difference(resized)
         graph = helper.make_graph(
             nodes[::-1],
             "edgedet",
             self.graph.input,
             self.graph.output,
             [tensor for name, tensor in self._constants.items() if name in needed],
-            value_info=[info for info in self.graph.value_info if info.name in needed],
+            value_info=[info for info in self.graph.value_info if info.name in declared],
         )
         domains = {node.domain for node in nodes}
         opsets = [opset for opset in self.model.opset_import if opset.domain in domains]
         return helper.make_model(graph, opset_imports=opsets, ir_version=self.model.ir_version)
+
+
+def join_groups(names: Iterable[str], ties: Iterable[Sequence[str]]) -> dict[str, str]:
+    """For each name, one that stands for all that are tied to it, directly or through others."""
+    parent = {name: name for name in names}
+
+    def root(name: str) -> str:
+        while parent[name] != name:
+            name = parent[name]
+        return name
+
+    for tie in ties:
+        tied = [name for name in tie if name in parent]
+        for name in tied:
+            parent[root(name)] = root(tied[0])
+    return {name: root(name) for name in parent}
 
 
 def exposing(model: onnx.ModelProto, names: Iterable[str]) -> onnx.ModelProto:

@@ -78,7 +78,9 @@ def _export_probe(gate: Gate, precision: str, names: Sequence[str]) -> Probe:
         raise EdgedetError(str(reason)) from None
     record = gate.source.record
     spared = record.spared_layers if record and gate.images.rendered else []
-    graph = gate.profile.lower(gate.float_graph, precision, ranges, spared=spared)
+    graph = gate.profile.with_whole_layers().lower(
+        gate.float_graph, precision, ranges, spared=spared
+    )
     if gate.profile.backend == "tflite":
         return _tflite_probe(gate, graph, ranges, names)
     on_gpu = gate.profile.backend == "tensorrt" and precision != "fp32"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Callable, Collection
 
@@ -15,6 +15,7 @@ from edgedet.export.passes.deform import as_onnx_op, as_plugin_nodes, as_standar
 from edgedet.export.passes.half import to_half
 from edgedet.export.passes.pack_stem import pack_stem
 from edgedet.export.passes.quantize import Ranges, quantize, quantize_conv_inputs
+from edgedet.export.passes.sparse_boxes import sparse_boxes
 from edgedet.export.passes.symmetric import quantize_symmetric
 from edgedet.export.passes.tpu import rewrite_for_tpu
 from edgedet.zoo import DATA_ROOT
@@ -28,6 +29,14 @@ class Profile:
     """Or "fastest", for the fastest here that passes the gate."""
     precisions: dict[str, list[str]]
     for_openvino: dict[str, list[str]] = field(default_factory=dict)
+
+    def with_whole_layers(self) -> Profile:
+        """Every layer's output keeps the shape that it has in the float graph."""
+        precisions = {
+            precision: [name for name in passes if name != "sparse_boxes"]
+            for precision, passes in self.precisions.items()
+        }
+        return replace(self, precisions=precisions)
 
     def lower(
         self,
@@ -48,6 +57,7 @@ class Profile:
             "quantize_conv_inputs": partial(quantize_conv_inputs, ranges=ranges),
             "quantize_symmetric": partial(quantize_symmetric, ranges=ranges, spared=spared),
             "rewrite_for_tpu": partial(rewrite_for_tpu, ranges=ranges),
+            "sparse_boxes": sparse_boxes,
             "to_half": to_half,
             "upsample_by_gather": upsample_by_gather,
         }

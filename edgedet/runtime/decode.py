@@ -50,9 +50,13 @@ class Candidates(NamedTuple):
         return parts[0] if len(parts) == 1 else Candidates(*map(np.concatenate, zip(*parts)))
 
 
+def logit(confidence: float) -> float:
+    return math.log(max(confidence, 1e-30)) - math.log(max(1 - confidence, 1e-30))
+
+
 def decode(outputs: Sequence[Output], strides: Sequence[int], threshold: float) -> Candidates:
     """`outputs` alternates each level's logits and box terms, both (1, rows, columns, n)."""
-    least_logit = math.log(max(threshold, 1e-30)) - math.log(max(1 - threshold, 1e-30))
+    least_logit = logit(threshold)
     return Candidates.join(
         [
             _decode_level(logits, terms, stride, least_logit)

@@ -12,12 +12,25 @@ import numpy as np
 
 from edgedet.errors import EdgedetError
 from edgedet.runtime import nms
-from edgedet.runtime.decode import Candidates, Output, as_floats, decode
+from edgedet.runtime.decode import Candidates, Output, as_floats, decode, logit
 from edgedet.runtime.letterbox import Letterbox
 from edgedet.settings import ModelSettings
 
 Network = Callable[[np.ndarray], Sequence[Output]]
 """From BGR uint8 pixels (1, height, width, 3) to each level's logits and box terms."""
+
+
+class SparseNetwork:
+    """A network that may leave out the box terms of cells that will not be decoded."""
+
+    def __call__(self, pixels: np.ndarray, least_logit: float = -np.inf) -> Sequence[Output]:
+        raise NotImplementedError
+
+
+def for_cells_above(confidence: float, network: Network) -> Network:
+    if isinstance(network, SparseNetwork):
+        return partial(network, least_logit=logit(confidence))
+    return network
 
 
 class Accelerator:
@@ -61,8 +74,9 @@ class Lane:
     """
 
     def __init__(self, network: Network, settings: ModelSettings, confidence: float) -> None:
-        self._network: Network | None = network
         self._settings, self._confidence = settings, confidence
+        self._floor = confidence * (nms.VOTER_SHARE if settings.average_boxes else 1)
+        self._network: Network | None = for_cells_above(self._floor, network)
         canvas = network.pixels if isinstance(network, Accelerator) else None
         self._letterbox = Letterbox(settings.size, canvas, stretch=settings.stretch)
         self._lock = threading.Lock()
@@ -124,8 +138,7 @@ class Lane:
 
     def _boxes(self, outputs: Sequence[Output]) -> Candidates:
         settings = self._settings
-        floor = self._confidence * (nms.VOTER_SHARE if settings.average_boxes else 1)
-        candidates = decode(outputs, settings.strides, floor)
+        candidates = decode(outputs, settings.strides, self._floor)
         kept = nms.suppress(candidates, self._confidence, settings.nms_overlap)
         if settings.average_boxes:
             kept = nms.average(kept, candidates, settings.nms_overlap)

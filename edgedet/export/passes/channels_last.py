@@ -5,9 +5,7 @@ from __future__ import annotations
 import numpy as np
 import onnx
 
-from edgedet.export.graph import GraphEditor, attribute
-
-_CHANNELS_LAST, _CHANNELS_FIRST = [0, 2, 3, 1], [0, 3, 1, 2]
+from edgedet.export.graph import CHANNELS_FIRST, CHANNELS_LAST, GraphEditor, attribute
 
 
 def upsample_by_gather(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -19,14 +17,14 @@ def upsample_by_gather(model: onnx.ModelProto) -> onnx.ModelProto:
             editor.keep(node)
             continue
         name = node.output[0]
-        tensor = editor.emit("Transpose", [node.input[0]], f"{name}/last", perm=_CHANNELS_LAST)
+        tensor = editor.emit("Transpose", [node.input[0]], f"{name}/last", perm=CHANNELS_LAST)
         for axis in (2, 1):
             before, after = shapes[node.input[0]][axis + 1], shapes[name][axis + 1]
             picks = editor.constant(
                 f"{name}/picks{axis}", np.arange(after) * before // after, np.int64
             )
             tensor = editor.emit("Gather", [tensor, picks], f"{name}/axis{axis}", axis=axis)
-        editor.emit("Transpose", [tensor], name, perm=_CHANNELS_FIRST)
+        editor.emit("Transpose", [tensor], name, perm=CHANNELS_FIRST)
     return editor.finish()
 
 
@@ -58,7 +56,7 @@ def outputs_by_matmul(model: onnx.ModelProto) -> onnx.ModelProto:
             continue
         features, kernel, bias = editor.producer[node.input[0]].input
         if features not in transposed:
-            last = editor.emit("Transpose", [features], f"{name}/features", perm=_CHANNELS_LAST)
+            last = editor.emit("Transpose", [features], f"{name}/features", perm=CHANNELS_LAST)
             transposed[features] = last
         matrix = editor.constant(f"{name}/matrix", editor.value(kernel).squeeze((2, 3)).T)
         product = editor.emit("MatMul", [transposed[features], matrix], f"{name}/product")

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto
 
-from edgedet.export.graph import GraphEditor
+from edgedet.export.graph import GraphEditor, join_groups
 
 Ranges = Dict[str, Tuple[float, float]]
 """The lowest and highest value to represent, by tensor name."""
@@ -53,8 +53,7 @@ def quantize_conv_inputs(model: onnx.ModelProto, ranges: Ranges) -> onnx.ModelPr
         """Then whatever moves it on to the conv moves bytes."""
         producer = editor.producer.get(name)
         if producer is None or producer.op_type not in (*_MOVING, "Concat"):
-            known = tensors.get(name, (low, high))
-            tensors[name] = min(known[0], low), max(known[1], high)
+            tensors[name] = _covering(tensors.get(name, (low, high)), (low, high))
             return
         for source in producer.input if producer.op_type == "Concat" else producer.input[:1]:
             round_where_computed(source, low, high)
@@ -99,7 +98,21 @@ def _plan(editor: GraphEditor, ranges: Ranges) -> tuple[set[str], Ranges]:
             if all(name in tensors or name in ranges for name in touched):
                 integer.add(node.output[0])
                 tensors.update({name: ranges[name] for name in touched if name not in tensors})
-    return integer, tensors
+    return integer, _shared_by_concats(editor, tensors)
+
+
+def _shared_by_concats(editor: GraphEditor, tensors: Ranges) -> Ranges:
+    """A concat whose inputs and output have one range only copies bytes."""
+    moves = (node for node in editor.nodes if node.op_type in (*_MOVING, "Concat"))
+    groups = join_groups(tensors, ([*node.input, *node.output] for node in moves))
+    widest: Ranges = {}
+    for name, group in groups.items():
+        widest[group] = _covering(widest.get(group, tensors[name]), tensors[name])
+    return {name: widest[group] for name, group in groups.items()}
+
+
+def _covering(first: tuple[float, float], second: tuple[float, float]) -> tuple[float, float]:
+    return min(first[0], second[0]), max(first[1], second[1])
 
 
 def _parameters(editor: GraphEditor, name: str, limits: tuple[float, float]) -> list[str]:

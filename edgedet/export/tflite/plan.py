@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto
 
-from edgedet.export.graph import GraphEditor
+from edgedet.export.graph import GraphEditor, join_groups
 from edgedet.export.passes.quantize import PIXEL_RANGE, Ranges, steps
 
 # TFLite makes these ops' inputs and outputs share their steps.
@@ -85,19 +85,7 @@ def absorbs_relu(editor: GraphEditor, node: NodeProto) -> bool:
 
 
 def _groups(editor: GraphEditor) -> dict[str, str]:
-    parent = {name: name for node in editor.nodes for name in node.output}
-
-    def root(name: str) -> str:
-        while parent[name] != name:
-            name = parent[name]
-        return name
-
-    for node in editor.nodes:
-        tied = []
-        if node.op_type in _SHARING:
-            tied = [name for name in (*node.input, *node.output) if name in parent]
-        elif absorbs_relu(editor, node):
-            tied = [node.output[0], editor.after_relu(node)]
-        for name in tied:
-            parent[root(name)] = root(tied[0])
-    return {name: root(name) for name in parent}
+    ties = [[*node.input, *node.output] for node in editor.nodes if node.op_type in _SHARING]
+    fused = (node for node in editor.nodes if absorbs_relu(editor, node))
+    ties += [[node.output[0], editor.after_relu(node)] for node in fused]
+    return join_groups(editor.producer, ties)

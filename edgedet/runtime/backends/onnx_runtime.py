@@ -7,13 +7,15 @@ import os
 import numpy as np
 import onnxruntime
 
+from edgedet.contract import LEAST_LOGIT
 from edgedet.errors import EdgedetError
 from edgedet.parallel import usable_cores
+from edgedet.runtime.lane import SparseNetwork
 
 _FATAL_ONLY = 4
 
 
-class OnnxRuntime:
+class OnnxRuntime(SparseNetwork):
     name = "onnxruntime"
 
     def __init__(self, graph: bytes, threads: int | None = None, *, fuse_int8: bool = True) -> None:
@@ -34,10 +36,15 @@ class OnnxRuntime:
             ) from error
         self._input = self._session.get_inputs()[0].name
         self._outputs = [output.name for output in self._session.get_outputs()]
+        optional = self._session.get_overridable_initializers()
+        self._skips_boxes = any(each.name == LEAST_LOGIT for each in optional)
 
-    def __call__(self, pixels: np.ndarray) -> list[np.ndarray]:
+    def __call__(self, pixels: np.ndarray, least_logit: float = -np.inf) -> list[np.ndarray]:
+        inputs = {self._input: pixels}
+        if self._skips_boxes:
+            inputs[LEAST_LOGIT] = np.array(least_logit, np.float32)
         try:
-            return self._session.run(self._outputs, {self._input: pixels})
+            return self._session.run(self._outputs, inputs)
         except Exception as error:
             raise EdgedetError(
                 f"ONNX Runtime failed on this frame: {error}. Free memory, or export again."
