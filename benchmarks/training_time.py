@@ -19,7 +19,7 @@ from edgedet.metrics.evaluate import evaluate
 
 TIMES_SOONER = 20
 # Starting Python, and the last validation, fall outside a run's budget.
-SPARE_SECONDS = 15
+SPARE_SECONDS = 10
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import argparse
 import itertools
+import math
 import os
 import statistics
 import subprocess
@@ -24,10 +25,13 @@ import numpy as np
 
 from edgedet import Detector, zoo
 from edgedet.cli.printing import print_table
+from edgedet.data.formats import read_dataset
 from edgedet.data.rendered import render_field
+from edgedet.sources.images import read_image
 
 MODEL = "edgedet-n.wheat"
 MOST_TIME, MOST_MEMORY = 15, 10
+CROWD = 5000
 Row = dict[str, Any]
 # A child of this process would start out with this process's peak.
 MEASURE = """
@@ -76,6 +80,9 @@ def frames(data: Path, scratch: Path) -> Iterator[Row]:
         "a 45 MP frame": np.tile(field, (6, 8, 1))[:5464],
         "a 130 MP frame": np.tile(field, (11, 11, 1)),
     }
+    densest = read_image(max(read_dataset(data).scored, key=lambda photo: len(photo.xyxy)).path)
+    across = math.ceil(math.sqrt(CROWD / len(detector(densest))))
+    cases["a crowded frame"] = np.tile(densest, (across, across, 1))
     for name, frame in cases.items():
         yield call(name, lambda frame=frame: detector(frame))
     cv2.imwrite(str(scratch / "large.jpg"), cases["a 45 MP frame"])

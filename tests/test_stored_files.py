@@ -69,7 +69,7 @@ def test_every_member_is_checked(tmp_path, member, removed):
 def test_a_changed_byte_is_caught_or_harmless(tmp_path_factory, position, bits):
     for original, read in ((BUNDLE, read_bundle), (WEIGHTS, lambda p: load_weights(p).settings)):
         content = bytearray(original.read_bytes())
-        content[position] ^= bits
+        content[position % len(content)] ^= bits
         path = tmp_path_factory.getbasetemp() / f"flipped{original.suffix}"
         path.write_bytes(content)
         try:

@@ -88,7 +88,8 @@ def test_a_tiny_batch_ends_on_the_statistics_that_detecting_uses(squares, tmp_pa
 
 
 def test_an_interrupted_run_resumes_to_the_very_same_weights(cli, tmp_path, squares, monkeypatch):
-    assert cli(*training(squares, "--epochs", 3, output="whole")).code == 0
+    options = ("--epochs", 3, "--set", "validate_every=1")  # each validation saves a checkpoint
+    assert cli(*training(squares, *options, output="whole")).code == 0
     learn = Learner.learn
 
     def interrupted(self, passes, step, *position):
@@ -98,8 +99,8 @@ def test_an_interrupted_run_resumes_to_the_very_same_weights(cli, tmp_path, squa
 
     with monkeypatch.context() as patch:
         patch.setattr(Learner, "learn", interrupted)
-        assert cli(*training(squares, "--epochs", 3)).code != 0
-    assert "at step 0." not in cli(*training(squares, "--epochs", 3)).err
+        assert cli(*training(squares, *options)).code != 0
+    assert "at step 0." not in cli(*training(squares, *options)).err
     whole, resumed = (
         load_tensors(tmp_path / name / "checkpoint.safetensors") for name in ("whole", "run")
     )

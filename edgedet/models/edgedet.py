@@ -11,6 +11,8 @@ from edgedet.models.layers.top_down import top_down
 from edgedet.models.network import DetectionNetwork
 
 _STAGE_STRIDES = (8, 16, 32)
+# A new network that mostly passes its input on learns sooner.
+_PASSED_ON, _BRANCH_GAIN = 0.5, 0.3
 
 
 class Residual(nn.Module):
@@ -18,6 +20,7 @@ class Residual(nn.Module):
         super().__init__()
         self.enter = ConvNorm(channels, hidden, 3, activation=nn.ReLU)
         self.leave = ConvNorm(hidden, channels, 3, activation=nn.Identity)
+        nn.init.constant_(self.leave.norm.weight, _BRANCH_GAIN)
 
     def forward(self, x: Tensor) -> Tensor:
         return (x + self.leave(self.enter(x))).relu()
@@ -56,6 +59,9 @@ class Network(DetectionNetwork):
         self.blends = nn.ModuleList(
             ConvNorm(head_width, head_width, 3, activation=nn.ReLU) for _ in widths
         )
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d) and layer.kernel_size == (3, 3):
+                layer.weight.data[..., 1, 1].diagonal().add_(_PASSED_ON)
 
     def pyramid(self, images: Tensor) -> list[Tensor]:
         x = self.stem(images)

@@ -31,6 +31,8 @@ log = logging.getLogger(__name__)
 
 _VALIDATIONS = 10
 _VALIDATION_TIME_SHARE = 0.1
+# Until one is timed. A network that has hardly learnt gives the most boxes, and takes longest.
+_GUESSED_SECONDS_A_PHOTO, _LONGEST_GUESS = 0.1, 10
 _CHECKPOINT_EVERY_SECONDS = 10
 _CHECKPOINT_TIME_SHARE = 0.02
 _PLOT_EVERY_SECONDS = 120
@@ -53,7 +55,10 @@ class Loop:
         self._budget, self._team = budget, team
         self._position = Position()
         self._loss = torch.zeros(len(PARTS))
-        self._validation_seconds = self._next_checkpoint = 0.0
+        self._validation_seconds = min(
+            _GUESSED_SECONDS_A_PHOTO * len(self._validation), _LONGEST_GUESS
+        )
+        self._next_checkpoint = 0.0
         self._plotted = time.monotonic()
         saved = team.leaders(folder.load() if team.leads else None)
         if saved:
