@@ -19,6 +19,7 @@ from edgedet.export import exporter
 from edgedet.export.logit_shift import measure_shift, without_shift
 from edgedet.export.parity import Comparison, Tolerance
 from edgedet.export.passes.specialise import specialise
+from edgedet.export.profile import Profile
 from edgedet.export.source import open_source
 from edgedet.locate import locate
 from edgedet.models.weights import Model, load_weights, save_weights
@@ -81,7 +82,14 @@ def test_a_labelled_export_records_its_measurements(cli, fields):
 
 
 @pytest.mark.slow
-def test_int8_that_counts_high_is_corrected_and_stays_so(cli, shared):
+def test_int8_that_counts_high_is_corrected_and_stays_so(cli, shared, monkeypatch):
+    lower = Profile.lower
+
+    def counting_high(self, model, precision, *others, **named):
+        raised = without_shift(model, -0.2 * (precision == "int8"))
+        return lower(self, raised, precision, *others, **named)
+
+    monkeypatch.setattr(Profile, "lower", counting_high)
     options = ["--data", shared / "data/wheat", "--precision", "int8", "-o", "a.edgedet"]
     assert "Logits moved" in cli("export", shared / "peers/yolo11n-wheat.pt", *options).out
     assert cli("export", "a.edgedet", "--precision", "int8", "--min-box-f1", 0.5).code == 0

@@ -14,7 +14,7 @@ def test_make_demo(tmp_path, request, real):
     data = [f"DATA={request.getfixturevalue('shared') / 'data/wheat'}"] if real else []
     output = succeed("make", "demo", f"OUT={tmp_path}", *data, cwd=ROOT)
     assert "INT8 against the source" in output
-    assert "onnxruntime" in output
+    assert "onnxruntime" in output or "openvino" in output  # export chooses by timing
     assert len(list((tmp_path / "predictions/drawn").iterdir())) == (62 if real else 24)
 
 
