@@ -6,6 +6,8 @@ import sys
 import pytest
 from programs import ROOT, succeed
 
+from edgedet.bundle import OPENVINO_GRAPH, read_bundle
+
 pytestmark = pytest.mark.slow
 
 
@@ -14,7 +16,8 @@ def test_make_demo(tmp_path, request, real):
     data = [f"DATA={request.getfixturevalue('shared') / 'data/wheat'}"] if real else []
     output = succeed("make", "demo", f"OUT={tmp_path}", *data, cwd=ROOT)
     assert "INT8 against the source" in output
-    assert "onnxruntime" in output or "openvino" in output  # export chooses by timing
+    has_both = OPENVINO_GRAPH in read_bundle(tmp_path / "model.edgedet").members  # by timing
+    assert ("openvino" if has_both else "onnxruntime") in output
     assert len(list((tmp_path / "predictions/drawn").iterdir())) == (62 if real else 24)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Callable, Sequence
 
 import numpy as np
@@ -13,6 +12,7 @@ from edgedet.export.images import LoadImage
 from edgedet.export.passes.deform import as_standard_ops
 from edgedet.export.passes.quantize import Ranges
 from edgedet.runtime.backends.onnx_runtime import OnnxRuntime
+from edgedet.runtime.decode import logit
 from edgedet.runtime.pipeline import Pipeline
 from edgedet.settings import ModelSettings
 
@@ -33,7 +33,7 @@ def calibrate(
     shapes = editor.shapes()
     outputs = [output.name for output in editor.graph.output]
     names = [name for name in shapes if name not in outputs]
-    least_logit = math.log(settings.confidence / (1 - settings.confidence))
+    least_logit = logit(settings.confidence)
     extremes, with_objects = [], []
 
     def record(outputs: Sequence[np.ndarray], tensors: Sequence[np.ndarray]) -> None:

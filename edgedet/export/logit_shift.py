@@ -9,6 +9,7 @@ import onnx
 
 from edgedet.export.graph import GraphEditor
 from edgedet.export.images import LoadImage
+from edgedet.runtime.decode import logit
 from edgedet.runtime.lane import Network
 from edgedet.runtime.pipeline import Pipeline
 from edgedet.settings import ModelSettings
@@ -27,7 +28,7 @@ def measure_shift(
         scores = np.concatenate([detect(load()).confidence for load in images]).clip(max=0.999)
         return np.sort(np.log(scores / (1 - scores)))[::-1]
 
-    threshold = np.log(settings.confidence / (1 - settings.confidence))
+    threshold = logit(settings.confidence)
     count, found = int((logits(exact) >= threshold).sum()), logits(rounded)
     if not 0 < count < len(found):
         return 0.0

@@ -6,7 +6,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from edgedet.contract import INPUT, output_names
-from edgedet.export.graph import GraphEditor
+from edgedet.export.graph import CHANNELS_FIRST, CHANNELS_LAST, GraphEditor
 from edgedet.settings import ModelSettings
 
 
@@ -18,13 +18,13 @@ def apply_contract(model: onnx.ModelProto, settings: ModelSettings) -> onnx.Mode
     editor.graph.input.append(helper.make_tensor_value_info(INPUT, TensorProto.UINT8, shape))
     # TensorRT 8.5 takes uint8 only if a cast comes first.
     as_float = editor.emit("Cast", [INPUT], "pixels_float", to=TensorProto.FLOAT)
-    editor.emit("Transpose", [as_float], images, perm=[0, 3, 1, 2])
+    editor.emit("Transpose", [as_float], images, perm=CHANNELS_FIRST)
     (stem,) = editor.consumers[images]
     stem.input[1] = editor.constant("stem_kernel", editor.value(stem.input[1])[:, ::-1] / 255)
     for node in editor.nodes:
         editor.keep(node)
 
     for output, name in zip(editor.graph.output, output_names(settings.strides)):
-        editor.emit("Transpose", [output.name], name, perm=[0, 2, 3, 1])
+        editor.emit("Transpose", [output.name], name, perm=CHANNELS_LAST)
         output.CopyFrom(helper.make_tensor_value_info(name, TensorProto.FLOAT, [None] * 4))
     return editor.finish()

@@ -7,11 +7,9 @@ from typing import Sequence
 import numpy as np
 import onnx
 
-from edgedet.export.graph import GraphEditor
+from edgedet.export.graph import CHANNELS_FIRST, CHANNELS_LAST, GraphEditor
 from edgedet.export.tflite.plan import Plan, Steps
 from edgedet.export.tflite.writer import Tensor, Writer
-
-TO_CHANNELS_LAST, TO_CHANNELS_FIRST = [0, 2, 3, 1], [0, 3, 1, 2]
 
 
 class UnsupportedError(Exception):
@@ -40,10 +38,10 @@ class Lowering(Writer):
             scale, zero = Steps.covering(values.min(), values.max())
             integers = (np.rint(values / scale) + zero).clip(-128, 127).astype(np.int8)
             return self.constant(
-                integers.transpose(TO_CHANNELS_LAST) if last else integers, [scale], zero
+                integers.transpose(CHANNELS_LAST) if last else integers, [scale], zero
             )
         if (name, last) not in self.held:
-            order = self.indices(TO_CHANNELS_LAST if last else TO_CHANNELS_FIRST)
+            order = self.indices(CHANNELS_LAST if last else CHANNELS_FIRST)
             inputs = [self.held[name, not last], order]
             self.op("TRANSPOSE", inputs, self.write(name, last, "/transposed"), "Transpose")
         return self.held[name, last]
@@ -52,6 +50,6 @@ class Lowering(Writer):
         shape = self.shapes.get(name, ())
         if len(shape) != 4 or shape[0] != 1:
             raise UnsupportedError(f"its output has the shape {shape}, and not (1, C, H, W)")
-        shape = tuple(shape[axis] for axis in TO_CHANNELS_LAST) if last else shape
+        shape = tuple(shape[axis] for axis in CHANNELS_LAST) if last else shape
         self.held[name, last] = self.tensor(name + suffix, shape, self.plan[name])
         return self.held[name, last]

@@ -10,10 +10,8 @@ from ai_edge_litert import schema_py_generated as schema
 from onnx import NodeProto
 
 from edgedet.errors import EdgedetError
-from edgedet.export.graph import attribute, layer_name
+from edgedet.export.graph import CHANNELS_FIRST, CHANNELS_LAST, attribute, layer_name
 from edgedet.export.tflite.lowering import (
-    TO_CHANNELS_FIRST,
-    TO_CHANNELS_LAST,
     Lowering,
     UnsupportedError,
 )
@@ -63,7 +61,7 @@ def _conv(to: Lowering, node: NodeProto) -> None:
         np.float32
     )
     integers = np.rint(kernel.T / scales).T.astype(np.int8)
-    order, axis = ((1, 2, 3, 0), 3) if depthwise else (TO_CHANNELS_LAST, 0)
+    order, axis = ((1, 2, 3, 0), 3) if depthwise else (CHANNELS_LAST, 0)
     bias_scales = scales * x.steps.scale
     inputs = [
         x,
@@ -153,7 +151,7 @@ def _concat(to: Lowering, node: NodeProto) -> None:
     if any(map(to.editor.is_constant, node.input)):
         raise UnsupportedError("it joins a constant")
     axis = attribute(node, "axis")
-    axis = TO_CHANNELS_FIRST[axis] if to.is_last(node.input) else axis
+    axis = CHANNELS_FIRST[axis] if to.is_last(node.input) else axis
     _either_layout(to, node, "CONCATENATION", "Concatenation", axis=axis)
 
 
@@ -199,7 +197,7 @@ def _softmax(to: Lowering, node: NodeProto) -> None:
 def _cut(to: Lowering, source: str, name: str, start: np.ndarray) -> None:
     last = to.is_last([source])
     x, output = to.read(source, last), to.write(name, last)
-    corner = to.indices(start[TO_CHANNELS_LAST] if last else start)
+    corner = to.indices(start[CHANNELS_LAST] if last else start)
     to.op("SLICE", [x, corner, to.indices(output.shape)], output, "Slice")
 
 
@@ -221,8 +219,8 @@ def _slice(to: Lowering, node: NodeProto) -> None:
 
 def _transpose(to: Lowering, node: NodeProto) -> None:
     (source,), (name,), order = node.input, node.output, attribute(node, "perm")
-    if order in (TO_CHANNELS_FIRST, TO_CHANNELS_LAST):  # the same bytes, seen the other way
-        to.held[name, order == TO_CHANNELS_FIRST] = to.read(source, order == TO_CHANNELS_LAST)
+    if order in (CHANNELS_FIRST, CHANNELS_LAST):  # the same bytes, seen the other way
+        to.held[name, order == CHANNELS_FIRST] = to.read(source, order == CHANNELS_LAST)
     else:
         inputs = [to.read(source, last=False), to.indices(order)]
         to.op("TRANSPOSE", inputs, to.write(name, last=False), "Transpose")
