@@ -151,6 +151,7 @@ def test_int8_needs_images_in_which_objects_are_found(cli, tmp_path):
     black = folder_of(tmp_path / "black", [np.zeros((300, 300, 3), np.uint8)] * 2)
     run = cli("export", SHIPPED, "--data", black, "--precision", "int8")
     assert run.failed_with("finds 0 objects")
+    assert "tolerance" not in run.err, "none would pass it"
     assert cli("export", WEIGHTS, "--precision", "int8").failed_with("--data")
     assert not list(tmp_path.glob("*.edgedet"))
 
@@ -173,7 +174,7 @@ def test_the_user_sets_the_tolerance(cli, fields):
     export = ("export", SHIPPED, "--data", fields, "--precision", "int8")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("edgedet.export.passes.quantize._LARGEST_WEIGHT", 2)
-        assert cli(*export).failed_with("1 allowed")
+        assert cli(*export).failed_with("1 allowed", "wider tolerance")
         wide = ("--max-map-loss", 100, "--max-count-bias", 1000, "-o", "rough.edgedet")
         assert cli(*export, *wide).code == 0
     assert cli("export", "rough.edgedet", "--precision", "int8").failed_with("1 allowed")

@@ -128,6 +128,7 @@ def test_overflow_in_fp16_fails_the_gate_and_names_the_layer(cli, tmp_path):
     weights = stretched(tmp_path / "w.safetensors", 5e4)
     run = cli("export", weights, "--target", "orin-nano")
     assert run.failed_with("In FP16", "stages.0.1/enter", "--precision fp32")
+    assert "tolerance" not in run.err, "none would pass it"
     assert not list(tmp_path.glob("*.edgedet"))
 
 

@@ -71,7 +71,9 @@ def int8_for_coral(gate: Gate) -> Candidate:
     images = gate.images.calibration or gate.images.checking
     harm = blame.harm_of_uint8(gate.float_graph, gate.settings, measured, images)
     tuner = "" if is_installed("torch") else ", install the train extra, which can fine-tune"
-    raise rejection("INT8", faults, harm, f"Give --data with photos like those in flight{tuner}")
+    remedy = f"Give --data with photos like those in flight{tuner}"
+    tolerable = not unfit and gate.is_tolerable(candidate)
+    raise rejection("INT8", faults, harm, remedy, tolerable=tolerable)
 
 
 def _tunings(gate: Gate, graph: onnx.ModelProto, ranges: Ranges) -> Iterator[Tuning]:

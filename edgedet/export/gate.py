@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Callable, Sequence
@@ -22,6 +23,8 @@ from edgedet.runtime.backends.onnx_runtime import OnnxRuntime
 from edgedet.runtime.decode import DeadNetworkError
 from edgedet.runtime.lane import Network
 from edgedet.settings import ModelSettings
+
+_ANY_LOSS = Tolerance(map_points=math.inf, count_bias=math.inf, box_f1=0)
 
 
 class RejectedError(Exception):
@@ -74,12 +77,12 @@ class Gate:
     def fp16(self) -> Candidate:
         try:
             candidate = self._try("fp16")
-            faults = self.faults(candidate)
+            faults, tolerable = self.faults(candidate), self.is_tolerable(candidate)
         except DeadNetworkError:
-            faults = ["its values overflow"]
+            faults, tolerable = ["its values overflow"], False
         if faults:
             harm = blame.harm_of_half(self.float_graph, self.settings, self.images.checking)
-            raise rejection("FP16", faults, harm, "Use --precision fp32")
+            raise rejection("FP16", faults, harm, "Use --precision fp32", tolerable=tolerable)
         return candidate
 
     def int8(self) -> Candidate:
@@ -92,6 +95,7 @@ class Gate:
         if not faults:
             return candidate
 
+        tolerable = not unfit and self.is_tolerable(candidate)
         measure_harm = blame.harm_of_symmetric if self._on_gpu else blame.harm_of_uint8
         images = self.images.calibration or self.images.checking
         harm = measure_harm(self.float_graph, self.settings, ranges, images)
@@ -104,7 +108,7 @@ class Gate:
                     return candidate
         safer = "fp16" if self._on_gpu else "fp32"
         remedy = f"Give --data with photos like those in flight, use --precision {safer}"
-        raise rejection("INT8", faults, harm, remedy)
+        raise rejection("INT8", faults, harm, remedy, tolerable=tolerable)
 
     def unshifted(
         self, attempt: Callable[[float], Candidate], backend: str | None = None
@@ -159,7 +163,13 @@ class Gate:
         report, scheme = self.source.record, f"{backend or self.profile.backend}/{precision}"
         return report.records.get(scheme) if report else None
 
-    def faults(self, candidate: Candidate, backend: str | None = None) -> list[str]:
+    def is_tolerable(self, candidate: Candidate) -> bool:
+        """Whether some tolerance that the user may state would pass it."""
+        return not self.faults(candidate, tolerance=_ANY_LOSS)
+
+    def faults(
+        self, candidate: Candidate, backend: str | None = None, tolerance: Tolerance | None = None
+    ) -> list[str]:
         """Without images, a record from real ones stands in, and rendered scenes recheck it."""
         comparisons = [candidate.comparison]
         record = self._record(candidate.precision, backend)
@@ -168,7 +178,7 @@ class Gate:
         return [
             fault
             for comparison in comparisons
-            for fault in comparison.faults(candidate.precision, self.tolerance)
+            for fault in comparison.faults(candidate.precision, tolerance or self.tolerance)
         ]
 
     def _demand_exactness(self, comparison: Comparison, step: str) -> None:
@@ -180,9 +190,10 @@ class Gate:
             )
 
 
-def rejection(precision: str, faults: list[str], harm: blame.Harm, remedy: str) -> RejectedError:
-    # The limit on raw outputs has no option.
-    wider = "" if "raw outputs" in faults[0] else ", or state a wider tolerance (see --help)"
+def rejection(
+    precision: str, faults: list[str], harm: blame.Harm, remedy: str, *, tolerable: bool
+) -> RejectedError:
+    wider = ", or state a wider tolerance (see --help)" if tolerable else ""
     return RejectedError(
         f"In {precision}, {' and '.join(faults)}. {blame.name_worst(harm)}{remedy}{wider}. "
         "`edgedet parity`, with the same arguments, shows where the error enters."
