@@ -16,6 +16,7 @@ lsm-yolo-paper:
   learning_rate: 0.02
   weight_decay: 0.0005
   restart_epochs: 50
+  easing_epochs: 0
   on_grid_share: 0.0
   smallest_zoom: 0.8
   largest_zoom: 1.2
@@ -42,6 +43,7 @@ lcw-yolo-paper:
   optimizer: adamw
   learning_rate: 0.0001
   weight_decay: 0.0005
+  easing_epochs: 0
   smallest_zoom: 0.5
   largest_zoom: 1.5
   stretch: 0.0

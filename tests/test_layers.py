@@ -2,6 +2,7 @@
 
 import itertools
 
+import cv2
 import pytest
 import torch
 import torchvision
@@ -140,3 +141,15 @@ def test_dynamic_head_follows_equations_12_to_22():
     z = torch.stack([x.mean((0, 2, 3)) for x in mixed]).mean(0)
     a1, a2, b1, b2 = linear(head.task.lines, linear(head.task.squeeze, z).relu()).view(4, 32, 1, 1)
     torch.testing.assert_close(head(levels), [torch.max(a1 * x + b1, a2 * x + b2) for x in mixed])
+
+
+@pytest.mark.parametrize("width", [16, 96, 128])
+def test_a_new_stem_holds_a_patchs_cosine_transform(width):
+    options = {**zoo.description("edgedet-n")["options"], "stem_width": width}
+    kernels = build("edgedet-n", 1, options).stem.conv.weight.detach()[:96]
+    assert kernels[::2].equal(-kernels[1::2])
+    basis = functional.normalize(kernels[::2].flatten(1))
+    torch.testing.assert_close(basis @ basis.T, torch.eye(len(basis)))
+    grey = torch.rand(4, 4)
+    coarsest = basis[:4] @ grey.repeat(3, 1).flatten() / 3**0.5
+    torch.testing.assert_close(coarsest, torch.from_numpy(cv2.dct(grey.numpy()))[:2, :2].flatten())

@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from support import painted, random_boxes, training
 
 from edgedet import Detector
+from edgedet.boxes import areas
 from edgedet.data.formats import read_dataset
 from edgedet.metrics.matching import match
 from edgedet.metrics.scores import score
@@ -30,6 +31,7 @@ from edgedet.train.optimizer import learning_rate
 from edgedet.train.recipe import Recipe, load_recipe
 from edgedet.train.request import Request
 from edgedet.train.scale import Geometry
+from edgedet.train.start import prepare
 from edgedet.train.teacher import Teacher
 
 BOX = (40, 30, 110, 70)
@@ -88,6 +90,39 @@ def test_the_wheat_papers_schedule_equals_pytorchs_after_warming_up():
             *schedule.get_last_lr()
         )
     assert learning_rate(recipe, 499, 1, 0) == pytest.approx(0.01)
+
+
+@given(st.lists(st.floats(0.2, 4), min_size=2, max_size=2).map(sorted), st.integers(0, 2999))
+def test_easing_widens_the_zoom_within_its_limits_and_then_ends(limits, step):
+    recipe = Recipe(smallest_zoom=limits[0], largest_zoom=limits[1])
+    early, later = recipe.eased(step, 0), recipe.eased(step + 500, 0)
+    nested = [each.smallest_zoom for each in (recipe, later, early)]
+    nested += [each.largest_zoom for each in (early, later, recipe)]
+    assert np.diff(nested).min() > -1e-9
+    assert early.stretch < later.stretch
+    assert recipe.eased(3000, 0) == recipe.eased(step, recipe.easing_epochs) == recipe
+
+
+def test_first_crops_show_objects_near_their_own_size(squares, tmp_path):
+    photo = replace(read_dataset(squares).train[0], xyxy=np.array([[43, 43, 53, 53]]))
+    photos = [replace(photo, class_id=photo.class_id[:1])]
+    batches = CropBatches(photos, Geometry((96, 96), None, 96), Recipe(), tmp_path, 0)
+    first, later = (np.ptp(areas(batches[step][0].xyxy.numpy())) for step in (0, 3000))
+    assert 0 < 3 * first < later
+
+
+@pytest.mark.parametrize(
+    ("model", "recipe", "eased"),
+    [
+        ("edgedet-n", "default", True),
+        ("edgedet-n.wheat", "default", False),
+        ("lsm-yolo", "lsm-yolo-paper", False),
+        ("lcw-yolo-n", "lcw-yolo-paper", False),
+    ],
+)
+def test_fine_tuning_and_the_papers_recipes_start_at_full_strength(squares, model, recipe, eased):
+    start = prepare(Request(model, recipe=recipe), read_dataset(squares))
+    assert (start.recipe.maturity(0, 0) < 1) == eased
 
 
 def seen_box(pixels):

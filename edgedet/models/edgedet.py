@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 
 from edgedet.models.layers.conv import ConvNorm
@@ -13,6 +15,11 @@ from edgedet.models.network import DetectionNetwork
 _STAGE_STRIDES = (8, 16, 32)
 # A new network that mostly passes its input on learns sooner.
 _PASSED_ON, _BRANCH_GAIN = 0.5, 0.3
+# Batch norm undoes a kernel's scale, so a smaller one only turns faster at first.
+_FIRST_SCALE = 0.4
+_BRIGHTNESS_AND_HUES = ((1, 1, 1), (1, -1, 0), (1, 1, -2))
+# As a squared frequency: photos hold less in colour than in coarse brightness.
+_RANK_OF_HUE = 3.5
 
 
 class Residual(nn.Module):
@@ -59,9 +66,18 @@ class Network(DetectionNetwork):
         self.blends = nn.ModuleList(
             ConvNorm(head_width, head_width, 3, activation=nn.ReLU) for _ in widths
         )
+        self._initialise()
+
+    @torch.no_grad()
+    def _initialise(self) -> None:
+        stem = self.stem.conv.weight
+        patterns = _patch_patterns(stem.shape[-1])[: len(stem)]
+        stem[: len(patterns)] = patterns
         for layer in self.modules():
-            if isinstance(layer, nn.Conv2d) and layer.kernel_size == (3, 3):
-                layer.weight.data[..., 1, 1].diagonal().add_(_PASSED_ON)
+            if isinstance(layer, ConvNorm):
+                if layer.conv.kernel_size == (3, 3):
+                    layer.conv.weight[..., 1, 1].diagonal().add_(_PASSED_ON)
+                layer.conv.weight.mul_(_FIRST_SCALE)
 
     def pyramid(self, images: Tensor) -> list[Tensor]:
         x = self.stem(images)
@@ -70,3 +86,17 @@ class Network(DetectionNetwork):
             x = stage(x)
             laterals.append(lateral(x))
         return top_down(laterals, self.blends)[: len(self.strides)]
+
+
+def _patch_patterns(side: int) -> Tensor:
+    """A patch's cosine basis, coarsest first, each with its negative so that ReLU loses nothing."""
+    steps = torch.arange(side)
+    waves = torch.cos(torch.pi * steps[:, None] * (steps + 0.5) / side)
+    colours = torch.tensor(_BRIGHTNESS_AND_HUES)
+    order = sorted(
+        itertools.product(range(len(colours)), range(side), range(side)),
+        key=lambda each: _RANK_OF_HUE * bool(each[0]) + each[1] ** 2 + each[2] ** 2,
+    )
+    basis = torch.stack([colours[c, :, None, None] * waves[y].outer(waves[x]) for c, y, x in order])
+    basis /= torch.linalg.vector_norm(basis, dim=(1, 2, 3), keepdim=True)
+    return torch.stack([basis, -basis], 1).flatten(0, 1)

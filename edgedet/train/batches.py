@@ -78,20 +78,22 @@ class CropBatches(torch.utils.data.Dataset[list[Batch]]):
         self.steps_per_epoch = max(_FEWEST_STEPS, math.ceil(crops / recipe.batch_size))
 
     def __getitem__(self, step: int) -> list[Batch]:
-        batches = []
+        recipe, batches = self._recipe.eased(step, step / self.steps_per_epoch), []
         for places in self._passes:
-            samples = [self._sample(np.random.default_rng([self._seed, step, n])) for n in places]
+            samples = [
+                self._sample(recipe, np.random.default_rng([self._seed, step, n])) for n in places
+            ]
             pixels = torch.from_numpy(np.stack([sample.pixels for sample in samples]))
             batches.append(Batch.of(pixels, [sample[1:] for sample in samples]))
         return batches
 
-    def _sample(self, random: np.random.Generator) -> Sample:
-        recipe, side = self._recipe, self._geometry.crop
+    def _sample(self, recipe: Recipe, random: np.random.Generator) -> Sample:
+        side = self._geometry.crop
 
         def scene() -> Sample:
             if random.random() < recipe.mosaic:
-                return augment.mosaic(lambda size: self._crop(size, random), side, random)
-            return self._crop((side, side), random)
+                return augment.mosaic(lambda size: self._crop(size, recipe, random), side, random)
+            return self._crop((side, side), recipe, random)
 
         sample = scene()
         if random.random() < recipe.mixup:
@@ -103,11 +105,11 @@ class CropBatches(torch.utils.data.Dataset[list[Batch]]):
             pixels=augment.change_colour(sample.pixels, recipe.colour_change, random)
         )
 
-    def _crop(self, size: tuple[int, int], random: np.random.Generator) -> Sample:
+    def _crop(self, size: tuple[int, int], recipe: Recipe, random: np.random.Generator) -> Sample:
         if self._pixels is None:  # mapped late, so that each loader process maps its own
             self._pixels = np.asarray(np.memmap(self._cache, np.uint8, "r"))
         index = self._running_total.searchsorted(random.uniform(0, self._running_total[-1]))
-        photo, recipe = self._photos[index], self._recipe
+        photo = self._photos[index]
         width, height = self._cached_size(photo)
         image = self._pixels[self._starts[index] : self._starts[index + 1]].reshape(
             height, width, 3

@@ -80,6 +80,7 @@ class Learner:
             for optimizer in self._optimizers:
                 for group in optimizer.param_groups:
                     group["lr"] = rate * group.get("rate_share", 1)
+                    group["maturity"] = self._recipe.maturity(step, epochs)
                 optimizer.step()
         elif self._scaler.get_scale() <= 1:  # above that, FP16 is still finding its scale
             raise EdgedetError(

@@ -14,7 +14,8 @@ from edgedet.models.layers.conv import ConvNorm
 from edgedet.models.pretrained import backbones
 from edgedet.train.recipe import Recipe
 
-_MOMENTUM = 0.95
+# A new network's gradients go stale within a few steps.
+_FIRST_MOMENTUM, _MOMENTUM = 0.75, 0.95
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _WARM_UP = 0.02
 _HOLD_UNTIL = 0.3
@@ -27,7 +28,7 @@ class Muon(torch.optim.Optimizer):
     """Steps along the orthogonalised momentum. PyTorch's own takes no 4-D kernels."""
 
     def __init__(self, kernels: Iterable[Tensor], lr: float, weight_decay: float) -> None:
-        super().__init__(kernels, {"lr": lr, "weight_decay": weight_decay})
+        super().__init__(kernels, {"lr": lr, "weight_decay": weight_decay, "maturity": 1})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
@@ -39,14 +40,15 @@ class Muon(torch.optim.Optimizer):
                     self.state[kernel]["momentum"] = torch.zeros_like(kernel)
                 by_shape[kernel.shape].append(kernel)
             torch._foreach_mul_(group["params"], 1 - group["lr"] * group["weight_decay"])
+            momentum = _MOMENTUM - (_MOMENTUM - _FIRST_MOMENTUM) * (1 - group["maturity"])
             for kernels in by_shape.values():
-                self._move(kernels, group["lr"])
+                self._move(kernels, group["lr"], momentum)
 
-    def _move(self, kernels: list[Tensor], rate: float) -> None:
+    def _move(self, kernels: list[Tensor], rate: float, momentum: float) -> None:
         gradients = [cast(Tensor, kernel.grad) for kernel in kernels]
         momenta = [self.state[kernel]["momentum"] for kernel in kernels]
-        torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
-        ahead = torch.stack(gradients).lerp_(torch.stack(momenta), _MOMENTUM)
+        torch._foreach_lerp_(momenta, gradients, 1 - momentum)
+        ahead = torch.stack(gradients).lerp_(torch.stack(momenta), momentum)
         updates = _orthogonalised(ahead.flatten(2))
         # Scaled to the size of AdamW's steps, so that both share a learning rate.
         rate *= 0.2 * math.sqrt(max(updates.shape[1:]))

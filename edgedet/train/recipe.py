@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from edgedet import zoo
@@ -21,6 +21,8 @@ _CHOICES = {
 }
 _POSITIVE = {"batch_size", "crops_per_pass", "smallest_zoom", "largest_zoom", "mixup_alpha"}
 _SHARES = {"validation_share", "teacher_share", "nms_overlap", "perspective", "mosaic", "mixup"}
+_MOST_EASING_STEPS = 3000
+_FIRST_DISTORTION = 0.2
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class Recipe:
     weight_decay: float = 0.05
     restart_epochs: int = 0
     """The length of each cosine cycle of the learning rate. With 0, it falls once, in a line."""
+    easing_epochs: int = 24
+    """A new network's zoom, stretch and momentum start low, and grow for this long at most."""
     on_grid_share: float = 0.65
     """The part of the run in which new deformable convs keep zero offsets and skip sampling."""
 
@@ -103,6 +107,23 @@ class Recipe:
                 raise EdgedetError(f"{name} cannot be {value}. Give a number {wanted}.")
         if self.smallest_zoom > self.largest_zoom:
             raise EdgedetError("smallest_zoom is above largest_zoom. Swap them.")
+
+    def maturity(self, step: int, epochs: float) -> float:
+        """How far a run has been eased in, from 0 to 1."""
+        if not self.easing_epochs:
+            return 1
+        return min(1, max(epochs / self.easing_epochs, step / _MOST_EASING_STEPS))
+
+    def eased(self, step: int, epochs: float) -> Recipe:
+        """With that step's zoom and stretch. Early on they slow learning, and prevent nothing."""
+        share = 1 - (1 - _FIRST_DISTORTION) * (1 - self.maturity(step, epochs))
+        mildest = min(max(1, self.smallest_zoom), self.largest_zoom) ** (1 - share)
+        return replace(
+            self,
+            smallest_zoom=mildest * self.smallest_zoom**share,
+            largest_zoom=mildest * self.largest_zoom**share,
+            stretch=share * self.stretch,
+        )
 
 
 def load_recipe(name: str, changes: Mapping[str, Any]) -> Recipe:

@@ -91,7 +91,8 @@ def prepare(request: Request, dataset: Dataset, record: Mapping[str, Any] | None
     model = Model(network, options, settings)
     if parent:
         _inherit(model, parent, request.for_tpu)
-        recipe = replace(recipe, learning_rate=recipe.learning_rate * recipe.fine_tuning_rate)
+        rate = recipe.learning_rate * recipe.fine_tuning_rate
+        recipe = replace(recipe, learning_rate=rate, easing_epochs=0)
     else:
         for backbone in backbones(network):
             backbone.download()
