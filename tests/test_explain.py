@@ -40,9 +40,14 @@ def test_the_heat_lies_on_the_objects_until_the_weights_are_randomised(name, fie
 
 
 def test_the_heat_lies_on_real_wheat(shared):
-    photo = read_dataset(shared / "data/wheat/val.csv").scored[3]
-    heat = explain(load("lsm-yolo.wheat"), read_image(photo.path)).heat
-    assert contrast(heat, photo.xyxy, 1024) > 2.5, "random weights stay under 2"
+    model, photos = load("lsm-yolo.wheat"), read_dataset(shared / "data/wheat/val.csv").scored[:6]
+    contrasts = [
+        contrast(explain(model, read_image(photo.path)).heat, photo.xyxy, 1024)
+        for photo in photos
+        if len(photo.xyxy)
+    ]
+    assert np.mean(contrasts) > 3
+    assert min(contrasts) > 2, "random weights stay under 2"
 
 
 def test_a_large_photo_is_explained_at_the_trained_scale(field):

@@ -87,6 +87,13 @@ def test_a_tiny_batch_ends_on_the_statistics_that_detecting_uses(squares, tmp_pa
     assert means[0].equal(means[1]) == frozen
 
 
+def test_no_validation_comes_just_before_the_last(cli, tmp_path, squares, monkeypatch):
+    monkeypatch.setattr("edgedet.train.loop._VALIDATION_TIME_SHARE", np.inf)
+    assert cli(*training(squares, "--epochs", 7)).code == 0
+    steps = np.genfromtxt(tmp_path / "run/history.csv", delimiter=",", names=True)["step"]
+    assert steps.tolist() == [*range(3, 25, 3), 28]
+
+
 def test_an_interrupted_run_resumes_to_the_very_same_weights(cli, tmp_path, squares, monkeypatch):
     options = ("--epochs", 3, "--set", "validate_every=1")  # each validation saves a checkpoint
     assert cli(*training(squares, *options, output="whole")).code == 0

@@ -127,7 +127,11 @@ class Loop:
         advance = self._progress() - self._budget.progress(last["seconds"], last["epoch"])
         waited = self._position.seconds - last["seconds"]
         affordable = self._validation_seconds <= _VALIDATION_TIME_SHARE * waited
-        return advance >= 1 / _VALIDATIONS and affordable
+        # Near the end, the last validation would only repeat it, and overrun the budget.
+        left = 1 - self._budget.progress(
+            self._position.seconds + self._validation_seconds, self._epochs()
+        )
+        return min(advance, 2 * left) >= 1 / _VALIDATIONS and affordable
 
     def _validate(self) -> None:
         started = time.monotonic()
