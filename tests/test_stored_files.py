@@ -89,6 +89,17 @@ def test_an_oversized_bundle_is_refused_unread(tmp_path):
         read_bundle(tmp_path / "many.edgedet")
 
 
+def test_opening_weights_does_not_import_pytorchs_compiler():
+    """That takes a second and hundreds of MB, and arithmetic on shapes alone sets it off."""
+    script = (
+        "import sys; from edgedet import zoo; from edgedet.models.weights import load_weights\n"
+        "for path in zoo.shipped_weights().values():\n"
+        "    load_weights(path.with_suffix('.safetensors'))\n"
+        "print('torch._dynamo' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
+
+
 CAPPED = """
 import resource, sys
 import edgedet.export.exporter, edgedet.models.tracing

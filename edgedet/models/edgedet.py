@@ -66,7 +66,9 @@ class Network(DetectionNetwork):
         self.blends = nn.ModuleList(
             ConvNorm(head_width, head_width, 3, activation=nn.ReLU) for _ in widths
         )
-        self._initialise()
+        # Loading weights first asks for shapes alone, where arithmetic would import the compiler.
+        if not self.stem.conv.weight.is_meta:
+            self._initialise()
 
     @torch.no_grad()
     def _initialise(self) -> None:

@@ -38,16 +38,17 @@ class DetectionNetwork(nn.Module):
 
         self.class_outputs = convs(class_width, classes)
         self.box_outputs = convs(box_width, 4 * box_bins)
-        box_prior = torch.tensor([_PRIOR_DISTANCE])
+        box_prior = [_PRIOR_DISTANCE]
         if box_bins > 1:
+            distances = [float(distance) for distance in range(box_bins)]
             # A fixed parameter, not a buffer, because published model sizes count it.
-            self.bin_distances = nn.Parameter(torch.arange(box_bins).float(), requires_grad=False)
-            box_prior = -self.bin_distances.detach() / _PRIOR_DISTANCE
+            self.bin_distances = nn.Parameter(torch.tensor(distances), requires_grad=False)
+            box_prior = [-distance / _PRIOR_DISTANCE for distance in distances]
         with torch.no_grad():
             for conv in self.class_outputs:
                 conv.get_parameter("bias").fill_(math.log(_PRIOR_CONFIDENCE))
             for conv in self.box_outputs:
-                conv.get_parameter("bias").copy_(box_prior.repeat(4))
+                conv.get_parameter("bias").copy_(torch.tensor(box_prior * 4))
 
     def pyramid(self, images: Tensor) -> list[Tensor]:
         """Each level's features, before the head."""
