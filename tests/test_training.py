@@ -25,6 +25,7 @@ from edgedet.train.assign import assign
 from edgedet.train.batches import Batch, CropBatches
 from edgedet.train.budget import Budget
 from edgedet.train.learner import Learner
+from edgedet.train.optimizer import Muon
 from edgedet.train.recipe import Recipe
 from edgedet.train.request import Request
 from edgedet.train.scale import choose_geometry
@@ -54,6 +55,20 @@ def test_a_new_model_learns_exports_and_predicts(cli, tmp_path, squares):
     assert scores["map50"] > 0.9
     assert list(scores["per_class"]) == ["blue", "red"]
     assert Detector(tmp_path / "run").class_names == ("blue", "red")
+
+
+@given(st.integers(1, 64), st.integers(1, 600), st.integers(1, 64), st.integers(-6, 6))
+def test_muon_moves_a_kernel_as_an_svd_says(rows, columns, rank, magnitude):
+    torch.manual_seed(0)
+    kernel = torch.zeros(rows, columns)
+    kernel.grad = 10.0**magnitude * torch.randn(rows, rank) @ torch.randn(rank, columns)
+    left, values, right = torch.linalg.svd(kernel.grad.double(), full_matrices=False)
+    values = values / values.norm()
+    for _ in range(5):
+        values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
+    expected = -0.2 * max(rows, columns) ** 0.5 * (left * values) @ right
+    Muon([kernel], lr=1, weight_decay=0).step()
+    assert (kernel - expected).norm() < 0.01 * expected.norm()
 
 
 @pytest.mark.parametrize("architecture", over_the_zoo())

@@ -56,15 +56,24 @@ class Muon(torch.optim.Optimizer):
 
 
 def _orthogonalised(matrices: Tensor) -> Tensor:
+    """Newton-Schulz steps, taken on the Gram matrix: a 3x3 kernel's is a ninth of its size."""
     if matrices.shape[1] > matrices.shape[2]:
         return _orthogonalised(matrices.mT).mT
-    linear, cubic, quintic = _NEWTON_SCHULZ
     matrices = matrices / (torch.linalg.matrix_norm(matrices, keepdim=True) + 1e-12)
-    for _ in range(5):
-        gram = matrices @ matrices.mT
-        polynomial = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
-        matrices = torch.baddbmm(matrices, polynomial, matrices, beta=linear)
-    return matrices
+    gram = matrices @ matrices.mT
+    product = factor = _newton_schulz_factor(gram)
+    for _ in range(4):
+        gram = factor @ gram @ factor
+        factor = _newton_schulz_factor(gram)
+        product = factor @ product
+    return product @ matrices
+
+
+def _newton_schulz_factor(gram: Tensor) -> Tensor:
+    linear, cubic, quintic = _NEWTON_SCHULZ
+    factor = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
+    factor.diagonal(dim1=1, dim2=2).add_(linear)
+    return factor
 
 
 def make_optimizers(network: nn.Module, recipe: Recipe) -> list[torch.optim.Optimizer]:
