@@ -1,7 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2
 MODEL ?= edgedet-n.wheat
 OUT ?= demo
 # Photos for the demo, labelled or not. Without any, it renders some scenes.
@@ -20,10 +20,11 @@ endif
 	$(BIN)/edgedet predict "$(OUT)/model.edgedet" "$(TO_DRAW)" -o "$(OUT)/predictions"
 
 test: lint
-	$(PYTEST) -m "not slow"
+	$(PYTEST) --dist loadfile -m "not slow"
 
+# A few files take most of the time, so an idle process takes over the other's tests.
 test-full: $(VENV)/.peers
-	$(PYTEST) -m slow
+	$(PYTEST) --dist worksteal -m slow
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .
