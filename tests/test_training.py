@@ -26,10 +26,12 @@ from edgedet.train.batches import Batch, CropBatches
 from edgedet.train.budget import Budget
 from edgedet.train.learner import Learner
 from edgedet.train.optimizer import Muon
+from edgedet.train.pair import paired_threads
 from edgedet.train.recipe import Recipe
 from edgedet.train.request import Request
-from edgedet.train.scale import choose_geometry
+from edgedet.train.scale import Geometry, choose_geometry
 from edgedet.train.start import prepare
+from edgedet.train.team import ALONE
 
 CPU = torch.device("cpu")
 
@@ -102,6 +104,36 @@ def test_a_tiny_batch_ends_on_the_statistics_that_detecting_uses(squares, tmp_pa
     assert means[0].equal(means[1]) == frozen
 
 
+@pytest.fixture
+def two_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("architecture", ["edgedet-n", "lsm-yolo"])
+def test_two_threads_learn_what_one_does_from_the_same_halves(
+    architecture, squares, tmp_path, two_threads
+):
+    photos = read_dataset(squares).train
+
+    def gradients(crops_per_pass):
+        recipe = Recipe(batch_size=32, crops_per_pass=crops_per_pass, precision="fp32")
+        batches = CropBatches(photos, Geometry((64, 64), None, 64), recipe, tmp_path, 0)
+        torch.manual_seed(0)
+        network = build(architecture, 2)
+        with paired_threads(recipe, ALONE, CPU) as threads:
+            assert (threads is None) == (crops_per_pass == 8)
+            torch.set_num_threads(1)  # so that sums round alike
+            learner = Learner(network, recipe, CPU, threads=threads)
+            for step in range(2):  # the second needs the twin to have the first's weights
+                learner.learn(batches[step], step, 0, 0.5)
+        return [parameter.grad for parameter in network.parameters()]
+
+    torch.testing.assert_close(gradients(16), gradients(8), atol=1e-4, rtol=1e-3)
+
+
 def test_no_validation_comes_just_before_the_last(cli, tmp_path, squares, monkeypatch):
     monkeypatch.setattr("edgedet.train.loop._VALIDATION_TIME_SHARE", np.inf)
     assert cli(*training(squares, "--epochs", 7)).code == 0
@@ -109,7 +141,9 @@ def test_no_validation_comes_just_before_the_last(cli, tmp_path, squares, monkey
     assert steps.tolist() == [*range(3, 25, 3), 28]
 
 
-def test_an_interrupted_run_resumes_to_the_very_same_weights(cli, tmp_path, squares, monkeypatch):
+def test_an_interrupted_run_resumes_to_the_very_same_weights(
+    cli, tmp_path, squares, monkeypatch, two_threads
+):
     options = ("--epochs", 3, "--set", "validate_every=1")  # each validation saves a checkpoint
     assert cli(*training(squares, *options, output="whole")).code == 0
     learn = Learner.learn
@@ -122,6 +156,7 @@ def test_an_interrupted_run_resumes_to_the_very_same_weights(cli, tmp_path, squa
     with monkeypatch.context() as patch:
         patch.setattr(Learner, "learn", interrupted)
         assert cli(*training(squares, *options)).code != 0
+    assert torch.get_num_threads() == 2, "as the run found them"
     assert "at step 0." not in cli(*training(squares, *options)).err
     whole, resumed = (
         load_tensors(tmp_path / name / "checkpoint.safetensors") for name in ("whole", "run")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,6 +43,13 @@ class Batch(NamedTuple):
         xyxy, class_id, certainty = (torch.from_numpy(np.concatenate(x)) for x in zip(*objects))
         crop_index = torch.repeat_interleave(torch.tensor([len(each[0]) for each in objects]))
         return cls(pixels, xyxy.float(), class_id.long(), certainty.float(), crop_index)
+
+    def halves(self) -> Iterator[Batch]:
+        middle = len(self.pixels) // 2
+        for start, stop in ((0, middle), (middle, len(self.pixels))):
+            rows = (start <= self.crop_index) & (self.crop_index < stop)
+            *objects, crop_index = (column[rows] for column in self[1:])
+            yield Batch(self.pixels[start:stop], *objects, crop_index - start)
 
     def to(self, device: torch.device) -> Batch:
         return Batch(*(tensor.to(device, non_blocking=True) for tensor in self))

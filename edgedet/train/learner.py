@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from contextlib import nullcontext
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +18,7 @@ from edgedet.models.network import DetectionNetwork
 from edgedet.train.batches import Batch
 from edgedet.train.objective import Objective
 from edgedet.train.optimizer import learning_rate, make_optimizers
+from edgedet.train.pair import Pair
 from edgedet.train.recipe import Recipe
 from edgedet.train.teacher import Teacher
 from edgedet.train.team import ALONE, Team
@@ -38,6 +41,7 @@ class Learner:
         *,
         teacher: Teacher | None = None,
         team: Team = ALONE,
+        threads: Executor | None = None,
     ) -> None:
         self._recipe, self._device, self._teacher = recipe, device, teacher
         self._precision = _PRECISIONS.get(recipe.precision) or _fastest_precision(device)
@@ -47,7 +51,10 @@ class Learner:
         self._optimizers = make_optimizers(self._objective, recipe)
         # FP16's small gradients would otherwise round to zero.
         self._scaler = torch.amp.GradScaler(device.type, enabled=self._precision == torch.float16)
-        self._deformable = [m for m in network.modules() if isinstance(m, DeformConvNorm)]
+        self._scaler.scale(torch.ones((), device=device))  # or two threads would race to set it up
+        self._pair = threads and Pair(self._objective, threads)
+        layers = [*network.modules(), *(self._pair.twin.modules() if self._pair else ())]
+        self._deformable = [m for m in layers if isinstance(m, DeformConvNorm)]
         self._norms = [m for m in network.modules() if isinstance(m, nn.BatchNorm2d)]
         self._shared = None
         if team.size > 1:
@@ -92,13 +99,18 @@ class Learner:
         return torch.stack(parts).sum(0).cpu()
 
     def _pass(self, batch: Batch, passes: int, is_last: bool) -> Tensor:
+        if self._pair:
+            return self._pair.share(partial(self._backpropagate, parts_in_step=2 * passes), batch)
+        with self._shared.no_sync() if self._shared and not is_last else nullcontext():
+            return self._backpropagate(self._shared or self._objective, batch, passes)
+
+    def _backpropagate(self, objective: nn.Module, batch: Batch, parts_in_step: int) -> Tensor:
         batch = batch.to(self._device)
         taught = self._teacher and self._teacher.lesson(
             batch, self.network.strides, self._precision
         )
-        with self._shared.no_sync() if self._shared and not is_last else nullcontext():
-            parts = (self._shared or self._objective)(batch, taught) / passes
-            self._scaler.scale(parts.sum()).backward()
+        parts = objective(batch, taught) / parts_in_step
+        self._scaler.scale(parts.sum()).backward()
         return parts.detach()
 
     def state(self) -> dict[str, Tensor]:

@@ -6,6 +6,7 @@ import itertools
 import logging
 import time
 from collections.abc import Iterator
+from concurrent.futures import Executor
 from dataclasses import replace
 
 import cv2
@@ -15,6 +16,7 @@ from edgedet.metrics.confusion import confusion_matrix
 from edgedet.metrics.counts import best_counting_confidence
 from edgedet.metrics.scores import SCORING_CONFIDENCE, score
 from edgedet.models.weights import save_weights
+from edgedet.parallel import map_ahead
 from edgedet.progress import progress
 from edgedet.runtime.pipeline import Pipeline
 from edgedet.sources.images import read_image
@@ -30,7 +32,7 @@ from edgedet.train.team import Team
 log = logging.getLogger(__name__)
 
 _VALIDATIONS = 10
-_VALIDATION_TIME_SHARE = 0.1
+_VALIDATION_TIME_SHARE = 0.03
 # Until one is timed. A network that has hardly learnt gives the most boxes, and takes longest.
 _GUESSED_SECONDS_A_PHOTO, _LONGEST_GUESS = 0.1, 10
 _CHECKPOINT_EVERY_SECONDS = 10
@@ -48,11 +50,12 @@ class Loop:
         folder: RunFolder,
         budget: Budget,
         team: Team,
+        threads: Executor | None,
     ) -> None:
         self._learner, self._batches, self._folder = learner, batches, folder
         self._recipe, self._validation = start.recipe, start.dataset.validation
         self._model = replace(start.model, network=learner.average)
-        self._budget, self._team = budget, team
+        self._budget, self._team, self._threads = budget, team, threads
         self._position = Position()
         self._loss = torch.zeros(len(PARTS))
         self._validation_seconds = min(
@@ -95,15 +98,18 @@ class Loop:
         return position.best(self._recipe.best_by)
 
     def _remaining_batches(self) -> Iterator[list[Batch]]:
-        on_gpu = next(self._learner.network.parameters()).is_cuda
-        yield from torch.utils.data.DataLoader(
+        steps = itertools.count(self._position.step)
+        if not next(self._learner.network.parameters()).is_cuda:
+            return map_ahead(self._batches.__getitem__, steps)
+        loader = torch.utils.data.DataLoader(
             self._batches,
             batch_size=None,
-            sampler=itertools.count(self._position.step),
-            num_workers=self._team.loader_processes() if on_gpu else 0,
-            pin_memory=on_gpu,
+            sampler=steps,
+            num_workers=self._team.loader_processes(),
+            pin_memory=True,
             worker_init_fn=_keep_to_one_thread,
         )
+        return iter(loader)
 
     def _epochs(self) -> float:
         return self._position.step / self._batches.steps_per_epoch
@@ -136,8 +142,9 @@ class Loop:
     def _validate(self) -> None:
         started = time.monotonic()
         position, settings, photos = self._position, self._model.settings, self._validation
-        detect = Pipeline(self._model, settings, confidence=SCORING_CONFIDENCE)
-        results = [detect(read_image(photo.path)) for photo in photos]
+        detect = Pipeline([self._model] * 2, settings, confidence=SCORING_CONFIDENCE)
+        for_each = self._threads.map if self._threads else map
+        results = list(for_each(lambda photo: detect(read_image(photo.path)), photos))
         confidence = best_counting_confidence(photos, results)
         scores = score(photos, results, confidence)
         row = {

@@ -16,6 +16,8 @@ from edgedet.train.recipe import Recipe
 
 # A new network's gradients go stale within a few steps.
 _FIRST_MOMENTUM, _MOMENTUM = 0.75, 0.95
+# It also gains from longer steps.
+_FIRST_EAGERNESS = 2
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _WARM_UP = 0.02
 _HOLD_UNTIL = 0.3
@@ -104,4 +106,5 @@ def learning_rate(recipe: Recipe, step: int, epochs: float, progress: float) -> 
         return recipe.learning_rate * min(share, (step + 1) / _WARM_UP_STEPS)
     rising = 0.05 + progress / _WARM_UP
     falling = (1 - progress) / (1 - _HOLD_UNTIL)
-    return recipe.learning_rate * max(_FINAL_SHARE, min(1, rising, falling))
+    eagerness = _FIRST_EAGERNESS - (_FIRST_EAGERNESS - 1) * recipe.maturity(step, epochs)
+    return eagerness * recipe.learning_rate * max(_FINAL_SHARE, min(1, rising, falling))

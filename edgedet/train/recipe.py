@@ -39,7 +39,7 @@ class Recipe:
 
     validation_share: float = 0.15
     validate_every: int = 0
-    """In epochs. With 0, ten times in a run, if that takes under a tenth of the time."""
+    """In epochs. With 0, ten times in a run, if that takes under 3% of the time."""
     patience: int = 0
     """Stop after this many epochs without a better score. With 0, never."""
     best_by: str = "map50_95"
@@ -55,7 +55,7 @@ class Recipe:
     restart_epochs: int = 0
     """The length of each cosine cycle of the learning rate. With 0, it falls once, in a line."""
     easing_epochs: int = 24
-    """A new network's zoom, stretch and momentum start low, and grow for this long at most."""
+    """For this long at most, a new network's zoom, stretch and momentum grow and its rate falls."""
     on_grid_share: float = 0.65
     """The part of the run in which new deformable convs keep zero offsets and skip sampling."""
 

@@ -25,6 +25,7 @@ from edgedet.train.batches import CropBatches
 from edgedet.train.budget import Budget
 from edgedet.train.learner import Learner
 from edgedet.train.loop import Loop
+from edgedet.train.pair import paired_threads
 from edgedet.train.request import Request
 from edgedet.train.run import RunFolder
 from edgedet.train.start import Start, prepare
@@ -66,16 +67,24 @@ def train(
 
         with folder.claimed(_record(request, start, data)) if team.leads else nullcontext():
             team.leaders(None)  # the others touch nothing until the folder is this run's
-            with _scratch_folder(output, team) as scratch:
+            with (
+                _scratch_folder(output, team) as scratch,
+                paired_threads(recipe, team, own_device) as threads,
+            ):
                 photos = dataset.train + _rendered_photos(
                     dataset, recipe.rendered_share, scratch, team
                 )
                 batches = CropBatches(photos, start.geometry, recipe, scratch, request.seed, team)
                 learner = Learner(
-                    start.model.network, recipe, own_device, teacher=teacher, team=team
+                    start.model.network,
+                    recipe,
+                    own_device,
+                    teacher=teacher,
+                    team=team,
+                    threads=threads,
                 )
                 budget = budget or Budget.parse(None, recipe.epochs or None)
-                return Loop(start, learner, batches, folder, budget, team).run(started)
+                return Loop(start, learner, batches, folder, budget, team, threads).run(started)
 
 
 def _announce(start: Start, team: Team, device: torch.device) -> None:
