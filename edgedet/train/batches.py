@@ -48,8 +48,8 @@ class Batch(NamedTuple):
         middle = len(self.pixels) // 2
         for start, stop in ((0, middle), (middle, len(self.pixels))):
             rows = (start <= self.crop_index) & (self.crop_index < stop)
-            *objects, crop_index = (column[rows] for column in self[1:])
-            yield Batch(self.pixels[start:stop], *objects, crop_index - start)
+            half = Batch(self.pixels[start:stop], *(column[rows] for column in self[1:]))
+            yield half._replace(crop_index=half.crop_index - start)
 
     def to(self, device: torch.device) -> Batch:
         return Batch(*(tensor.to(device, non_blocking=True) for tensor in self))
