@@ -18,7 +18,7 @@ from edgedet.export.passes import channels_last
 from edgedet.export.passes.deform import DEFORM_CONV, as_standard_ops, declare_shapes
 from edgedet.export.passes.fold_norms import fold_norms
 from edgedet.export.passes.pack_stem import pack_stem
-from edgedet.export.passes.quantize import quantize, round_kernel
+from edgedet.export.passes.quantize import quantize, quantize_conv_inputs, round_kernel
 from edgedet.export.passes.specialise import specialise
 from edgedet.export.profile import load_profile
 from edgedet.export.tflite.ops import lower
@@ -110,6 +110,24 @@ def test_int8_concats_only_copy(exported):
         if node.op_type == "Concat" and node.output[0].endswith("/float"):
             roundings = [*map(editor.producer.get, node.input), *editor.consumers[node.output[0]]]
             assert len({tuple(float(editor.value(x)) for x in r.input[1:]) for r in roundings}) == 1
+
+
+def test_openvinos_convs_read_one_rounding_through_a_concat():
+    """With two, it runs the conv in float."""
+    model = random_model("yolo11n")
+    graph = float_graph(model)
+    ranges, _ = calibrate(graph, model.settings, [lambda: PIXELS[0]])
+    editor = GraphEditor(quantize_conv_inputs(graph, ranges))
+
+    def scales(name):
+        node = editor.producer[name]
+        if node.op_type == "DequantizeLinear":
+            return {float(editor.value(node.input[1]))}
+        sources = node.input if node.op_type == "Concat" else node.input[:1]
+        return set().union(*map(scales, sources))
+
+    joined = [node.output[0] for node in editor.nodes if node.op_type == "Concat"]
+    assert {len(scales(name)) for name in joined} == {1}
 
 
 def test_int8_kernels_cannot_overflow_on_x86_without_vnni(exported):

@@ -48,19 +48,22 @@ def quantize_conv_inputs(model: onnx.ModelProto, ranges: Ranges) -> onnx.ModelPr
     editor = GraphEditor(model)
     ranges = insensitive(editor, ranges)
     tensors: Ranges = {}
+    moved: set[str] = set()
 
-    def round_where_computed(name: str, low: float, high: float) -> None:
-        """Then whatever moves it on to the conv moves bytes."""
+    def trace_back(name: str, low: float, high: float) -> None:
+        """A tensor is rounded where it is computed, so that what moves it on moves bytes."""
+        tensors[name] = _covering(tensors.get(name, (low, high)), (low, high))
         producer = editor.producer.get(name)
-        if producer is None or producer.op_type not in (*_MOVING, "Concat"):
-            tensors[name] = _covering(tensors.get(name, (low, high)), (low, high))
-            return
-        for source in producer.input if producer.op_type == "Concat" else producer.input[:1]:
-            round_where_computed(source, low, high)
+        if producer and producer.op_type in (*_MOVING, "Concat"):
+            moved.add(name)
+            for source in producer.input if producer.op_type == "Concat" else producer.input[:1]:
+                trace_back(source, low, high)
 
     convs = {n.output[0]: n for n in editor.nodes if n.op_type == "Conv" and n.input[0] in ranges}
     for conv in convs.values():
-        round_where_computed(conv.input[0], *ranges[conv.input[0]])
+        trace_back(conv.input[0], *ranges[conv.input[0]])
+    shared = _shared_by_concats(editor, tensors)
+    tensors = {name: limits for name, limits in shared.items() if name not in moved}
     tensors[editor.nodes[0].output[0]] = PIXEL_RANGE
     for node in editor.nodes:
         if node.output[0] in convs:
