@@ -209,7 +209,7 @@ def test_the_gates_limits(precision, changes, fault):
         (("--data", "absent"), "absent does not exist"),
         (("--data", __file__), "cannot be opened as video"),
         (("-o", "weights.safetensors"), "ending in .edgedet"),
-        (("-o", f"{__file__}/a.edgedet"), "Cannot write"),
+        (("-o", f"{__file__}/a.edgedet"), "not a writable folder"),
     ],
 )
 def test_bad_options_name_the_remedy(cli, options, words):

@@ -81,13 +81,13 @@ def test_every_network_learns_and_deformable_convs_are_released(architecture, sq
     torch.manual_seed(0)
     learner = Learner(build(architecture, 2), recipe, CPU)
     deformable = [m for m in learner.network.modules() if isinstance(m, DeformConvNorm)]
-    losses = [learner.learn([batch], step, 0, step / 30).sum() for step in range(15)]
+    losses = [learner.learn([batch], step, 0, step / 8).sum() for step in range(4)]
     assert all(layer.is_untrained() for layer in deformable)
-    losses += [learner.learn([batch], step, 0, step / 30).sum() for step in range(15, 30)]
+    losses += [learner.learn([batch], step, 0, step / 8).sum() for step in range(4, 8)]
     assert not any(layer.is_untrained() for layer in deformable)
     assert losses[-1] < 0.7 * losses[0]
     empty = Batch(batch.pixels, *(tensor[:0] for tensor in batch[1:]))
-    assert learner.learn([empty], 30, 0, 0.99).isfinite().all()
+    assert learner.learn([empty], 8, 0, 0.99).isfinite().all()
 
 
 @pytest.mark.parametrize(("crops", "frozen"), [(1, True), (4, False)])

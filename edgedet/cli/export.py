@@ -9,7 +9,7 @@ import typer
 from edgedet import jetson
 from edgedet.cli.options import DEVICE
 from edgedet.errors import EdgedetError, is_installed, needs_extra
-from edgedet.files import write_atomically
+from edgedet.files import check_writable, write_atomically
 from edgedet.locate import BUNDLE_SUFFIX, is_bundle, locate
 from edgedet.settings import parse_size
 from edgedet.zoo import default_model, shipped_weights
@@ -104,6 +104,7 @@ def _check_output(output: Path, target: str, wants_engine: bool) -> None:
             f"{output} must be built on the GPU that will run it, and there is no TensorRT here. "
             f"Export a {BUNDLE_SUFFIX} bundle, copy it to the board, and export that there."
         )
+    check_writable(output)
 
 
 def _build_engine(bundle: "Bundle", device: str, plain: Optional[Path]) -> None:
