@@ -8,6 +8,8 @@ OUT ?= demo
 DATA ?=
 SCENES = $(or $(DATA),$(OUT)/rendered)
 TO_DRAW = $(SCENES)$(shell test -d "$(SCENES)/val" && echo /val)
+# Tests start hundreds of Pythons, and each would compile its libraries again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-full lint zoo ship kernel
 

@@ -76,4 +76,4 @@ class DetectionNetwork(nn.Module):
 
 def network_input(pixels: Tensor) -> Tensor:
     """From BGR uint8 (batch, height, width, 3) to what a network takes."""
-    return pixels.flip(3).permute(0, 3, 1, 2) / 255
+    return (pixels.flip(3) / 255).permute(0, 3, 1, 2)
