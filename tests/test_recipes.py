@@ -266,8 +266,8 @@ def test_a_backbone_is_never_a_path_or_an_address(cli, squares):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("student", ["edgedet-n", "yolo11n"], ids=["by-cell", "by-box"])
-def test_a_student_learns_from_its_teacher_alone(cli, tmp_path, squares, student):
+@pytest.mark.parametrize("levels", [1, 2], ids=["by-cell", "by-box"])
+def test_a_student_learns_from_its_teacher_alone(cli, tmp_path, squares, levels):
     assert cli(*training(squares, "--epochs", 40, output="teacher")).code == 0
     swapped = tmp_path / "swapped"  # the labels' classes are wrong, and in another order
     swapped.mkdir()
@@ -275,8 +275,8 @@ def test_a_student_learns_from_its_teacher_alone(cli, tmp_path, squares, student
         (swapped / file.name).write_bytes(
             b"red\nblue" if file.stem == "classes" else file.read_bytes()
         )
-    options = ("--epochs", 40, "--teacher", "teacher", *setting(teacher_share=1, validate_every=99))
-    assert cli(*training(swapped, *options, model=student)).code == 0
+    changes = setting(levels=levels, teacher_share=1, validate_every=99)
+    assert cli(*training(swapped, "--epochs", 40, "--teacher", "teacher", *changes)).code == 0
     assert Detector(tmp_path / "run").class_names == ("red", "blue")
     assert cli("eval", "run", "--data", squares, "--json").json["map50"] > 0.8
 

@@ -14,7 +14,7 @@ from edgedet.export.logit_shift import without_shift
 from edgedet.runtime.backends.open_vino import OpenVino
 from edgedet.runtime.lane import Network, for_cells_above
 
-_TIMING_ROUNDS = 12
+_FEWEST_CALLS, _MOST_CALLS, _TURN_SECONDS = 4, 12, 0.3
 # A smaller gain is within timing noise, and not worth a loss of precision or a slower start.
 WORTHWHILE_SPEED_UP = 1.15
 
@@ -82,8 +82,10 @@ def _milliseconds(
     pixels, times = np.zeros((1, *size[::-1], 3), np.uint8), dict.fromkeys(networks, np.inf)
     for key, network in [*networks.items(), *reversed(list(networks.items()))]:
         moments = [time.perf_counter()]
-        for _ in range(_TIMING_ROUNDS):
+        for calls in range(1, _MOST_CALLS + 1):
             network(pixels)
             moments.append(time.perf_counter())
+            if calls >= _FEWEST_CALLS and moments[-1] - moments[0] > _TURN_SECONDS:
+                break
         times[key] = min(times[key], 1000 * float(np.diff(moments).min()))
     return times
