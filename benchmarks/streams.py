@@ -2,7 +2,7 @@
 
     .venv/bin/python benchmarks/streams.py
 
-Exits with 1 if memory or time grows over 150,000 frames and 100,000 tracks. Linux only.
+Exits with 1 if memory or time grows over 160,000 frames and 100,000 tracks. Linux only.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from edgedet.data.rendered import render_field
 from edgedet.field.tracking import Tracker
 
 MODEL = "edgedet-n.wheat"
-LONG_RUN, LEAST_TRACKS, PARTS = 150_000, 100_000, 5
+LONG_RUN, LEAST_TRACKS, PARTS = 160_000, 100_000, 5
 MOST_GROWTH_MB, MOST_SLOWING = 5, 1.25
 VIDEOS = {(320, 240): 600, (1920, 1080): 300, (3840, 2160): 60}
 """Each size's frames."""
