@@ -135,6 +135,7 @@ def test_percentile_intervals_hold_the_truth_even_when_slow_frames_come_in_spell
     assert (row["latency_ms"], row["latency_p95_ms"], row["latency_p99_ms"]) == (24.5, 46.55, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "turns"), [(QUICK, [0, 1] * 10), (("--soak", "2s"), [0, 0, 1, 1])]
 )
@@ -224,6 +225,7 @@ def test_fronts_and_the_pick():
     assert decide.Limits({"fps": 30}).faults({"fps": 29.98, "paced_fps": 30}) == []
 
 
+@pytest.mark.slow
 def test_limits_and_a_baseline_give_an_exit_code(cli, tmp_path):
     bench = ("bench", SHIPPED, *QUICK)
     run = cli(*bench, "--min-fps", 1e9, "--report", "saved.json", "--json")

@@ -173,6 +173,7 @@ def test_each_remedy_lessens_the_error(fields, monkeypatch):
     assert error(Tuning()) > 1.1 * error(corrected) > 1.2 * error(tuned)
 
 
+@pytest.mark.slow
 def test_remedies_run_only_when_needed_and_travel_with_the_bundle(
     cli, fields, tmp_path, monkeypatch
 ):

@@ -179,6 +179,7 @@ def test_sigterm_mid_run_leaves_valid_output(gpu, bundle, fields, tmp_path):
     assert records[0]["count"] > 0
 
 
+@pytest.mark.slow
 def test_the_plugin_is_built_once_and_gives_the_standard_graphs_boxes(
     gpu, plugin, jetson_bundle, field, tmp_path, caplog
 ):
@@ -225,6 +226,7 @@ def test_the_standard_graph_keeps_its_coordinates_in_fp32(gpu, jetson_bundle, pr
     assert ops == ["Add", "Add", "Mul", "Transpose", "GridSample"] * 4
 
 
+@pytest.mark.slow
 def test_a_wrong_plugin_is_dropped_until_doctor_retries(
     gpu, plugin, jetson_bundle, cli, caplog, capsys
 ):

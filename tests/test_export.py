@@ -106,6 +106,7 @@ def test_a_shift_of_the_logits_is_measured():
     assert measure_shift(exact, raised, settings, images) == pytest.approx(0.3, abs=0.05)
 
 
+@pytest.mark.slow
 def test_each_export_calibrates_afresh(cli, tmp_path, field):
     def ranges_from(image):
         shutil.rmtree(tmp_path / "photos", ignore_errors=True)

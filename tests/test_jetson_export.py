@@ -116,6 +116,7 @@ def stretched(path, gain):
     return path
 
 
+@pytest.mark.slow
 def test_a_sensitive_layer_is_left_in_fp16(cli, fields, tmp_path):
     weights = stretched(tmp_path / "w.safetensors", 300)
     export = ("export", "--target", "orin-nano", "--precision", "int8", "--max-count-bias", 5)

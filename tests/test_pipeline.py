@@ -64,6 +64,7 @@ def test_900_objects_are_all_reported():
     assert_boxes(looking()(painted((640, 640), boxes)), boxes, 0.01)
 
 
+@pytest.mark.slow
 def test_30000_candidates_give_the_same_whole_result_every_time():
     random = np.random.default_rng(0)
     logits = random.uniform(0, 4, (1, 100, 300, 1)).astype(np.float32)
