@@ -67,7 +67,7 @@ kernel: $(VENV)/.peers
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
-# A stamp for each extra. Few of the modules are ever imported, so Python compiles them on demand.
+# A stamp for each extra.
 $(VENV)/.train $(VENV)/.test $(VENV)/.peers: $(VENV)/.%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[$*]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[$*]"
 	@touch $@
